@@ -1,0 +1,66 @@
+"""Run an LLM agent's tool calls as early and as concurrently as is safe."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from abreast.agent import Agent as Agent
+    from abreast.audit import partition as partition
+    from abreast.audit import same_turn as same_turn
+    from abreast.core.calls import Call as Call
+    from abreast.core.calls import File as File
+    from abreast.core.calls import Image as Image
+    from abreast.core.calls import Output as Output
+    from abreast.core.calls import Result as Result
+    from abreast.core.effects import Effects as Effects
+    from abreast.core.errors import AbreastError as AbreastError
+    from abreast.core.errors import ToolError as ToolError
+    from abreast.core.tools import Tool as Tool
+    from abreast.core.tools import tool as tool
+    from abreast.dispatch.budget import Budget as Budget
+    from abreast.dispatch.context import current_call as current_call
+    from abreast.dispatch.dispatcher import Dispatcher as Dispatcher
+    from abreast.dispatch.hooks import Deny as Deny
+    from abreast.dispatch.turn import Turn as Turn
+    from abreast.tools.mcp import mcp_servers as mcp_servers
+    from abreast.tools.shell import shell_effects as shell_effects
+    from abreast.tools.workspace import workspace as workspace
+    from abreast.wire.repair import repair as repair
+
+# Names load on first use, so that a program pays only for the layers that it touches.
+_HOMES = {
+    "AbreastError": "core.errors",
+    "Agent": "agent",
+    "Budget": "dispatch.budget",
+    "Call": "core.calls",
+    "Deny": "dispatch.hooks",
+    "Dispatcher": "dispatch.dispatcher",
+    "Effects": "core.effects",
+    "File": "core.calls",
+    "Image": "core.calls",
+    "Output": "core.calls",
+    "Result": "core.calls",
+    "Tool": "core.tools",
+    "ToolError": "core.errors",
+    "Turn": "dispatch.turn",
+    "current_call": "dispatch.context",
+    "mcp_servers": "tools.mcp",
+    "partition": "audit",
+    "repair": "wire.repair",
+    "same_turn": "audit",
+    "shell_effects": "tools.shell",
+    "tool": "core.tools",
+    "workspace": "tools.workspace",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'abreast' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"abreast.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""Calls, results, tools, effects and the schedule. No I/O."""

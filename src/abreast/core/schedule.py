@@ -1,0 +1,195 @@
+"""The conflict rule, and the state machine that says which calls are ready."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Iterator
+
+from abreast.core.effects import ANYTHING, FILE
+
+ROOT = ""
+ALL_FILES = FILE
+NOTHING = "\0"
+"""Stands in for the resources of a call that has none, so that it still keeps its side of a barrier."""
+
+_READ, _WRITE, _READ_BELOW, _WRITE_BELOW = "rwRW"
+
+
+def key_of(name: str) -> str:
+    """The comparable form of a resource that is not a file. Spellings that might mean one thing get one key."""
+    if name == ANYTHING:
+        return ROOT
+    parts: list[str] = []
+    for part in name.casefold().split("/"):
+        part = part.strip()
+        if part == "..":
+            return parts[0] if parts else ROOT
+        if part == ANYTHING:
+            break
+        if part and part != ".":
+            parts.append(part)
+    return "/".join(parts)
+
+
+class Claim:
+    """Resources as keys: `/`-separated names, of which `ROOT` holds all.
+
+    A claim leaves `marks` on its keys and their ancestors, and looks at `probes` for the marks of others. Two claims
+    conflict exactly when a probe of one is a mark of the other, so finding conflicts never compares pairs.
+    """
+
+    __slots__ = ("marks", "probes", "reads", "writes")
+
+    def __init__(self, reads: Iterable[str] = (), writes: Iterable[str] = ()) -> None:
+        self.writes = tuple(writes)
+        self.reads = tuple(reads) or (() if self.writes else (NOTHING,))
+        marks: set[str] = set()
+        probes: set[str] = set()
+        for key in self.reads:
+            marks.add(_READ + key)
+            probes.add(_WRITE + key)
+            probes.add(_WRITE_BELOW + key)
+            while key:
+                key = key.rpartition("/")[0]
+                marks.add(_READ_BELOW + key)
+                probes.add(_WRITE + key)
+        for key in self.writes:
+            marks.add(_WRITE + key)
+            probes.update((_READ + key, _WRITE + key, _READ_BELOW + key, _WRITE_BELOW + key))
+            while key:
+                key = key.rpartition("/")[0]
+                marks.add(_WRITE_BELOW + key)
+                probes.add(_READ + key)
+                probes.add(_WRITE + key)
+        self.marks = marks
+        self.probes = probes
+
+    def conflicts(self, other: "Claim") -> bool:
+        """Whether one of the two writes what the other reads or writes."""
+        return not self.probes.isdisjoint(other.marks)
+
+    def contested(self, other: "Claim") -> str | None:
+        """The narrowest key over which the two conflict."""
+        pairs = [(a, b) for a in self.writes for b in other.writes + other.reads]
+        pairs += [(a, b) for a in self.reads for b in other.writes]
+        keys = [max(a, b, key=len) for a, b in pairs if _holds(a, b) or _holds(b, a)]
+        return max(keys, key=len, default=None)
+
+    def __repr__(self) -> str:
+        return f"Claim(reads={self.reads}, writes={self.writes})"
+
+
+def _holds(outer: str, inner: str) -> bool:
+    return outer in (ROOT, inner) or inner.startswith(outer + "/")
+
+
+class ClaimIndex:
+    """Claims by position, searchable for conflicts."""
+
+    __slots__ = ("_marked", "claims")
+
+    def __init__(self) -> None:
+        self.claims: dict[int, Claim] = {}
+        self._marked: dict[str, list[int]] = {}
+
+    def add(self, position: int, claim: Claim) -> None:
+        self.claims[position] = claim
+        marked = self._marked
+        for mark in claim.marks:
+            if mark in marked:
+                insort(marked[mark], position)
+            else:
+                marked[mark] = [position]
+
+    def discard(self, position: int) -> None:
+        claim = self.claims.pop(position, None)
+        if claim is None:
+            return
+        marked = self._marked
+        for mark in claim.marks:
+            positions = marked[mark]
+            if len(positions) == 1:
+                del marked[mark]
+            else:
+                del positions[bisect_left(positions, position)]
+
+    def latest_conflict(self, claim: Claim, before: int) -> int | None:
+        latest = -1
+        marked = self._marked
+        for probe in claim.probes:
+            if probe in marked:
+                positions = marked[probe]
+                count = bisect_left(positions, before)
+                if count and positions[count - 1] > latest:
+                    latest = positions[count - 1]
+        return None if latest < 0 else latest
+
+    def conflicts(self, claim: Claim) -> Iterator[int]:
+        """Every position that conflicts with the claim, in no order and perhaps more than once."""
+        for probe in claim.probes:
+            yield from self._marked.get(probe, ())
+
+
+class Schedule:
+    """A call arrives, a call ends, and some calls become ready.
+
+    A waiting call watches only the latest unfinished call that it conflicts with, and looks again when that one
+    goes. So a turn costs time in proportion to its calls, even when all of them conflict.
+    """
+
+    __slots__ = ("_watchers", "_watching", "unfinished")
+
+    def __init__(self) -> None:
+        self.unfinished = ClaimIndex()
+        self._watchers: dict[int, list[int]] = {}
+        self._watching: dict[int, int] = {}
+
+    def arrive(self, position: int, claim: Claim) -> bool:
+        """Add a call after all earlier ones. Returns whether it is ready at once."""
+        ready = self._look(position, claim)
+        self.unfinished.add(position, claim)
+        return ready
+
+    def end(self, position: int) -> list[int]:
+        """Remove a call, ready or not. Returns the calls that are now ready, in order."""
+        self.unfinished.discard(position)
+        self._watching.pop(position, None)
+        return self._wake(position)
+
+    def revise(self, position: int, claim: Claim) -> list[int]:
+        """Replace the claim of a call that has not started. Returns the ready calls, perhaps itself among them."""
+        self.unfinished.discard(position)
+        self._watching.pop(position, None)
+        ready = [position] if self.arrive(position, claim) else []
+        return ready + self._wake(position)
+
+    def waiting(self, position: int) -> bool:
+        return position in self._watching
+
+    def _look(self, position: int, claim: Claim) -> bool:
+        blocker = self.unfinished.latest_conflict(claim, position)
+        if blocker is None:
+            return True
+        self._watching[position] = blocker
+        self._watchers.setdefault(blocker, []).append(position)
+        return False
+
+    def _wake(self, position: int) -> list[int]:
+        ready = []
+        for watcher in self._watchers.pop(position, ()):
+            if self._watching.get(watcher) == position:
+                del self._watching[watcher]
+                if self._look(watcher, self.unfinished.claims[watcher]):
+                    ready.append(watcher)
+        ready.sort()
+        return ready
+
+
+def finish_times(claims: Iterable[Claim], durations: Iterable[float]) -> list[float]:
+    """When each call would end if nothing but conflicts held it up. The greatest is the critical path."""
+    free_at: dict[str, float] = {}
+    times = []
+    for claim, duration in zip(claims, durations, strict=True):
+        end = max(free_at.get(probe, 0.0) for probe in claim.probes) + duration
+        for mark in claim.marks:
+            free_at[mark] = max(free_at.get(mark, 0.0), end)
+        times.append(end)
+    return times

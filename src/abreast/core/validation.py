@@ -1,0 +1,102 @@
+"""Schemas from type hints, and the check of a call's arguments against either kind of schema."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import islice
+from typing import Annotated, Any, get_type_hints
+
+from abreast.core.calls import Arguments
+from abreast.core.errors import DeclarationError, ToolError
+
+Validator = Callable[[Arguments], Arguments]
+"""Returns the keyword arguments for the tool's function, or raises `ToolError`."""
+
+_MOST_COMPLAINTS = 8
+
+
+def _invalid(complaints: list[tuple[Any, str]]) -> ToolError:
+    lines = [f"{'.'.join(map(str, where)) or 'arguments'}: {what[:300]}" for where, what in complaints]
+    return ToolError("; ".join(lines))
+
+
+def schema_validator(tool: str, schema: dict[str, Any]) -> Validator:
+    """Compiled on first use, since a catalogue may hold thousands of tools that are never called."""
+    compiled = cache(partial(compile_schema, tool, schema))
+
+    def validate(arguments: Arguments) -> Arguments:
+        if compiled().is_valid(arguments):
+            return arguments
+        errors = islice(compiled().iter_errors(arguments), _MOST_COMPLAINTS)
+        raise _invalid([(error.instance_path, error.message) for error in errors])
+
+    return validate
+
+
+def compile_schema(tool: str, schema: dict[str, Any]) -> Any:
+    import jsonschema_rs
+
+    def refuse(uri: str) -> Any:
+        raise ValueError("remote references are never fetched")
+
+    try:
+        return jsonschema_rs.validator_for(schema, retriever=refuse)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise DeclarationError(f"Tool {tool!r} has a broken schema: {str(error).splitlines()[0]}") from None
+
+
+def describe(tool: str, function: Callable[..., Any], skip_first: bool) -> tuple[str, dict[str, Any], Validator]:
+    """A function's description, JSON Schema and validator, from its signature and docstring."""
+    import docstring_parser
+    from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Untitled(GenerateJsonSchema):
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+    inner = function.func if isinstance(function, partial) else function
+    if not inspect.isroutine(inner):
+        inner = type(inner).__call__
+    docstring = docstring_parser.parse(inspect.getdoc(inner) or "")
+    notes = {param.arg_name: param.description for param in docstring.params if param.description}
+    parameters = list(inspect.signature(function).parameters.values())[skip_first:]
+    takes_rest = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    parameters = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
+    for p in parameters:
+        if p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL):
+            raise DeclarationError(f"Tool {tool!r}: a model passes arguments by name, which {p.name!r} forbids.")
+    # Fields are numbered and aliased, because a parameter may have a name that pydantic keeps for itself.
+    names = {f"field_{number}": p.name for number, p in enumerate(parameters)}
+    try:
+        hints = _hints(inner, parameters)
+        fields: dict[str, Any] = {}
+        for field, p in zip(names, parameters, strict=True):
+            about = Field(alias=p.name, description=notes[p.name]) if p.name in notes else Field(alias=p.name)
+            fields[field] = (Annotated[hints[p.name], about], ... if p.default is p.empty else p.default)
+        config = ConfigDict(extra="allow" if takes_rest else "forbid", coerce_numbers_to_str=True)
+        model = create_model(tool, __config__=config, **fields)
+        schema = model.model_json_schema(schema_generator=Untitled)
+    except (PydanticUserError, NameError) as error:
+        raise DeclarationError(f"Tool {tool!r} has a type hint with no schema: {str(error).splitlines()[0]}") from None
+    schema.pop("title", None)
+    check = model.__pydantic_validator__.validate_python
+
+    def validate(arguments: Arguments) -> Arguments:
+        try:
+            valid = check(arguments)
+        except ValidationError as error:
+            raise _invalid([(e["loc"], e["msg"]) for e in error.errors()[:_MOST_COMPLAINTS]]) from None
+        values = {names[field]: value for field, value in valid.__dict__.items()}
+        return values | valid.__pydantic_extra__ if takes_rest else values
+
+    return (docstring.description or "").strip(), schema, validate
+
+
+def _hints(function: Callable[..., Any], parameters: list[inspect.Parameter]) -> dict[str, Any]:
+    """Only the parameters' hints are resolved: the return type may be one that is imported just for checking."""
+
+    def holder() -> None: ...
+
+    holder.__annotations__ = {p.name: Any if p.annotation is p.empty else p.annotation for p in parameters}
+    return get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}), include_extras=True)
