@@ -1,0 +1,117 @@
+"""Builds the dispatcher that the settings describe."""
+
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from abreast.cli import output
+from abreast.cli.settings import Settings
+from abreast.cli.settings_file import config_folder
+from abreast.core.errors import AbreastError, InputError, did_you_mean
+from abreast.core.tools import Tool, ToolLike
+from abreast.dispatch.dispatcher import Dispatcher
+
+
+@contextmanager
+def open_dispatcher(
+    settings: Settings, *, builtins: bool = True, extra: Iterable[ToolLike] = (), **options: Any
+) -> Iterator[Dispatcher]:
+    """A dispatcher, whose servers and jobs end with the block. `options` go to `Dispatcher`, such as `approve=`."""
+    with ExitStack() as stack:
+        own, sources = load_tools(settings.tools)
+        tools: list[ToolLike] = [*own, *extra]
+        if builtins:
+            # A user's tool takes the place of a built-in one with the same name.
+            taken = {tool.name for tool in own}
+            tools += [tool for tool in _workspace_tools(settings, sources, stack) if tool.name not in taken]
+        tools += [_servers(path, settings, stack) for path in settings.mcp]
+        chosen = {
+            "max_concurrency": settings.max_concurrency,
+            "timeout": settings.tool_timeout,
+            "context_window": settings.context_window,
+        }
+        options = {name: value for name, value in chosen.items() if value is not None} | options
+        allowed = settings.allow_tool + tuple(tool.name for tool in own if settings.allow == "all")
+        dispatcher = Dispatcher(tools, allow_tools=allowed, **options)
+        for name in settings.allow_tool:
+            if name not in dispatcher.tools:
+                output.warn(f"--allow-tool {name} matches no tool.{did_you_mean(name, dispatcher.tools)}")
+        yield dispatcher
+
+
+def _workspace_tools(settings: Settings, sources: list[Path], stack: ExitStack) -> Iterable[Tool]:
+    from abreast.tools.shell import Rules
+    from abreast.tools.workspace import workspace
+
+    protected = [*sources, *settings.mcp, config_folder(), *filter(None, [settings.config])]
+    return workspace(
+        settings.workspace,
+        allow=settings.allow,
+        allow_commands=settings.allow_command,
+        shell_rules=Rules.from_config(settings.shell) if settings.shell else None,
+        protect=protected,
+    )
+
+
+def _servers(path: Path, settings: Settings, stack: ExitStack) -> ToolLike:
+    from abreast.tools.mcp import mcp_servers
+
+    servers = stack.enter_context(mcp_servers(path, allow=settings.allow))
+    servers.current_tools()
+    for problem in servers.problems:
+        output.warn(str(problem))
+    return servers
+
+
+def load_tools(paths: Iterable[Path]) -> tuple[list[Tool], list[Path]]:
+    """Run the files. Returns their tools, and their source files with the neighbours that they imported."""
+    tools: dict[int, Tool] = {}
+    sources: list[Path] = []
+    for path in paths:
+        output.reserve_stdout()
+        before = set(sys.modules)
+        found = _tools_in(_run_file(path))
+        if not found:
+            raise InputError(f"{path} defines no tool. Put @tool (from abreast import tool) on its functions.")
+        tools.update((id(tool), tool) for tool in found)
+        sources += [path, *_neighbours(sys.modules.keys() - before, path.parent)]
+    return list(tools.values()), sources
+
+
+def _tools_in(module: ModuleType) -> list[Tool]:
+    """The tools that are the module's variables, or lie in its lists."""
+    values = vars(module).values()
+    items = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+    return [item for item in items if isinstance(item, Tool)]
+
+
+def _neighbours(names: Iterable[str], folder: Path) -> Iterator[Path]:
+    for name in names:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if file and Path(file).is_relative_to(folder):
+            yield Path(file)
+
+
+def _run_file(path: Path) -> ModuleType:
+    source = path.read_bytes()
+    name = path.stem
+    while name in sys.modules or name in sys.stdlib_module_names:
+        name += "_"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    # Last, and only for now: a file that a model writes in this folder must not stand in for a library.
+    sys.path.append(str(path.parent))
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        cause = error if isinstance(error, AbreastError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"Cannot load {place}: {cause}") from error
+    finally:
+        sys.path.remove(str(path.parent))
+    return module
