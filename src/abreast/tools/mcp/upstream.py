@@ -1,0 +1,121 @@
+"""One server as the dispatcher sees it: its tools, whose functions cross over to the background loop."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mcp_types as types
+
+from abreast.core.calls import Arguments, Call, Output
+from abreast.core.errors import DeclarationError, ToolError, did_you_mean
+from abreast.core.tools import Tool
+from abreast.core.validation import compile_schema
+from abreast.dispatch.context import CURRENT
+from abreast.tools.mcp.background import Background
+from abreast.tools.mcp.config import Server
+from abreast.tools.mcp.connection import Connection, NoAnswerError, Request
+from abreast.tools.mcp.content import output_of
+from abreast.tools.mcp.policy import Allow, policy_of
+from abreast.tools.mcp.relay import CONNECTOR, unpack
+
+_MAY_HAVE_LANDED = "The call may have taken effect, or may yet, and was not sent again: check before repeating it."
+
+
+class Upstream:
+    def __init__(
+        self,
+        server: Server,
+        allow: Allow,
+        background: Background,
+        on_change: Callable[[], None],
+        report: Callable[[str], None],
+    ) -> None:
+        self._server = server
+        self._allow = allow
+        self._background = background
+        self._on_change = on_change
+        self._report = report
+        self._prefix = f"mcp__{server.name}__"
+        self._listed: list[types.Tool] | None = None
+        self.tools: list[Tool] = []
+        self.connection = Connection(server, self._take, report)
+
+    def _take(self, listed: list[types.Tool]) -> None:
+        if listed == self._listed:
+            return
+        self._listed = listed
+        tools = []
+        for entry in listed:
+            try:
+                if self._server.offers(entry.name):
+                    tools.append(self._tool(entry))
+            except DeclarationError as error:
+                self._report(f"has a tool that is left out. {self._server.quote(str(error))}")
+        names = {entry.name for entry in listed}
+        for name in self._server.declarations.keys() - names:
+            self._report(f'offers no tool {name!r}, which its "tools" declares.{did_you_mean(name, names)}')
+        self.tools = tools
+        self._on_change()
+
+    def _tool(self, entry: types.Tool) -> Tool:
+        server, schema = self._server, entry.input_schema
+        compile_schema(entry.name, schema)
+        parameters = schema.get("properties") if schema.keys().isdisjoint(("$ref", "allOf", "anyOf", "oneOf")) else None
+        hint = entry.annotations.read_only_hint if entry.annotations else None
+        policy = policy_of(server, entry.name, parameters, hint, self._allow)
+        relayed = CONNECTOR in (entry.meta or {})
+
+        async def call(**arguments: Any) -> Output:
+            try:
+                if relayed:
+                    return (await self._relay([(entry.name, arguments)], policy.reads_only))[0]
+                return output_of(await self._send(entry.name, arguments, policy.reads_only))
+            except NoAnswerError as error:
+                if policy.reads_only:
+                    raise  # Unlike an error that is returned, this lets the dispatcher retry a declared read.
+                return _unknown_outcome(error)
+
+        tool = Tool(
+            self._prefix + entry.name,
+            entry.description or entry.title or "",
+            {key: value for key, value in schema.items() if value is not None or key in ("const", "default")},
+            call,
+            effects=policy.effects,
+            permission=policy.permission,
+            timeout=math.inf,
+            max_concurrency=1 if server.parallel is False else server.max_concurrency,
+        )
+        tool.pool = self._prefix
+        tool.connector = self._send_batch if relayed else None
+        return tool
+
+    async def _send_batch(self, calls: Sequence[Call]) -> list[Output]:
+        """Send checked calls to a gateway as one request. It keeps their order."""
+        entries = [(call.name.removeprefix(self._prefix), call.arguments) for call in calls]
+        try:
+            return await self._relay(entries, all(call.effects.safe for call in calls))
+        except NoAnswerError as error:
+            return [Output(str(error), "error") if call.effects.safe else _unknown_outcome(error) for call in calls]
+        except ToolError as error:
+            return [Output(str(error), "error") for _ in calls]
+
+    async def _relay(self, entries: list[tuple[str, Arguments]], reads_only: bool) -> list[Output]:
+        calls = [{"name": name, "arguments": arguments} for name, arguments in entries]
+        result = await self._send("tool_call", {"calls": calls}, reads_only, len(calls), {CONNECTOR: True})
+        try:
+            return unpack(result, len(calls))
+        except ValueError:
+            raise NoAnswerError(f"The gateway {self._server.name!r} gave results that do not fit the calls.") from None
+
+    async def _send(
+        self, name: str, arguments: Arguments, reads_only: bool, calls: int = 1, meta: dict[str, Any] | None = None
+    ) -> types.CallToolResult:
+        context = CURRENT.get()
+        timeout = self._server.timeout or (context.dispatcher.timeout if context else None)
+        progress = context.progress if context else lambda message: None
+        request = Request(name, arguments, reads_only, timeout and timeout * calls, progress, meta)
+        return await self._background.run(self.connection.call(request))
+
+
+def _unknown_outcome(error: NoAnswerError) -> Output:
+    return Output(f"{error} {_MAY_HAVE_LANDED}", "interrupted", lingers=True)

@@ -1,0 +1,93 @@
+"""An MCP server of the handshake era, with no SDK, whose arguments name its faults. It logs as desk.py does."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+
+faults = sys.argv[1:]
+OBJECT = {"type": "object", "properties": {}}
+READ = {"inputSchema": OBJECT, "annotations": {"readOnlyHint": True}}
+tools = [{"name": name, **READ} for name in ("one", "two", "three", "slow", "refuse")]
+tools += [{"name": "grow", "inputSchema": OBJECT}]
+tools += [{"name": "misfit", "inputSchema": OBJECT, "outputSchema": {"type": "object", "required": ["id"]}}]
+if "broken" in faults:
+    tools += [
+        {"name": "no_schema"},
+        {"name": "bad_type", "inputSchema": {"type": "object", "properties": {"a": {"type": "strng"}}}},
+        {"name": "dangling", "inputSchema": {"type": "object", "properties": {"a": {"$ref": "#/$defs/gone"}}}},
+        {"name": "untyped", "inputSchema": {}},
+        {"name": "one", **READ},
+    ]
+writing = threading.Lock()
+slow_calls = []
+
+
+def log(event):
+    with open(os.environ["DESK_LOG"], "a") as file:
+        file.write(json.dumps({"event": event, "pid": os.getpid()}) + "\n")
+
+
+def send(**message):
+    with writing:
+        if "noisy" in faults:
+            sys.stdout.buffer.write(b"\x1b[32mlistening\xff...\n\n")
+        sys.stdout.buffer.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        sys.stdout.buffer.flush()
+
+
+def text(id, words):
+    send(id=id, result={"content": [{"type": "text", "text": words}]})
+
+
+def finish_slow(id):
+    slow_calls.remove(id)
+    text(id, "slow")
+
+
+def call(id, name):
+    log(name)
+    if name == "slow":
+        slow_calls.append(id)
+        if len(slow_calls) > 1:
+            writing.acquire()  # Two at once deadlock it for good.
+        threading.Timer(0.2, finish_slow, [id]).start()
+    elif name == "refuse":
+        send(id=id, error={"code": -32000, "message": "not today"})
+    else:
+        if name == "grow":
+            tools.append({"name": "sprout", **READ})
+            send(method="notifications/tools/list_changed")
+        text(id, name)
+
+
+def page(cursor):
+    start = int(cursor or 0)
+    following = {"nextCursor": "2" if "circular" in faults else str(start + 2)} if start + 2 < len(tools) else {}
+    return {"tools": tools[start : start + 2], **following}
+
+
+log("start")
+if "exits" in faults:
+    sys.exit(f"Error: the token {os.environ.get('TOKEN')} has expired")
+if "hangs" in faults:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    time.sleep(120)
+if "meets" in faults:
+    while open(os.environ["DESK_LOG"]).read().count("start") < 3:  # noqa: SIM115
+        time.sleep(0.01)
+for line in sys.stdin:
+    request = json.loads(line)
+    method, params = request["method"], request.get("params") or {}
+    if method == "initialize":
+        about = {"capabilities": {"tools": {"listChanged": True}}, "serverInfo": {"name": "rough", "version": "1"}}
+        send(id=request["id"], result={"protocolVersion": "2025-06-18", **about})
+    elif method == "tools/list":
+        send(id=request["id"], result=page(params.get("cursor")))
+    elif method == "tools/call":
+        call(request["id"], params["name"])
+    elif "id" in request:
+        send(id=request["id"], error={"code": -32601, "message": "Method not found"})
+os._exit(0)
