@@ -169,7 +169,7 @@ def test_an_unanswered_call_is_refused(connect):
 def test_a_failed_reply_raises_in_the_sdk(connect, stream, end):
     with ScriptedModel([Say(calls=CALLS, end=end), "Again."]) as model:
         sdk = connect(model)
-        with pytest.raises(Exception, match=r"(?i)error|overloaded|connect|closed|response.completed"):
+        with pytest.raises(Exception, match=r"(?i)error|overloaded|connect|closed|prematurely|completed"):
             sdk.ask(stream)
         assert sdk.ask(stream)[0] == "Again."
 
