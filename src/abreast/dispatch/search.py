@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 from abreast.core.tools import Tool
@@ -11,13 +12,30 @@ from abreast.core.tools import Tool
 MAX_QUERY_LENGTH = 4000
 """Characters of a query that are searched for."""
 
-_WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_]+")
-"""Splits snake_case, camelCase and dotted names as it does prose. Chinese and Japanese go by the character."""
+_WORD = re.compile(
+    r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|(?<=[A-Za-z])\d+|[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_]+"
+)
+"""Splits names as it does prose, and Chinese and Japanese by the character. A bare number is a value, not a word."""
 _NAME = re.compile(r"[\w.:-]*\w")
 _JOINT = re.compile(r"[\W_]+")
 _COMPOUND = re.compile(r"\w[_.-]\w|[a-z][A-Z]")
 _LABEL_WEIGHT = 3
 """A word in a tool's name or among its allowed values says more than one in prose."""
+_PAIR_WEIGHT = 0.2
+"""What two words side by side add to their own scores. It tells `csv_to_json` from `json_to_csv`."""
+_FILLER = "please want need like would could help tell know hi hello hey thanks able let us also give provide show"
+"""Words of asking. They are rare in descriptions, so BM25 would take them for telling ones."""
+_SYNONYMS = (
+    "find search lookup look",
+    "get fetch retrieve",
+    "create add make new",
+    "update change modify edit",
+    "remove delete",
+    "run execute",
+    "calculate compute calc",
+    "info information details",
+    "buy purchase",
+)
 _stemming = threading.Lock()
 
 
@@ -50,10 +68,11 @@ class ToolIndex:
             yield from self._by_last_part.get(spelling, ())
 
     def _ranked(self, query: str, limit: int) -> list[int]:
-        known = self._bm25.get_tokens_ids(list(dict.fromkeys(_terms(query)))) if self._tools else []
-        if not known or limit < 1:
+        terms = _query_terms(query)
+        if not (terms and self._tools and limit > 0):
             return []
-        scores = self._bm25.get_scores_from_ids(known)
+        words, pairs = self._indexes
+        scores = _scores(words, terms) + _PAIR_WEIGHT * _scores(pairs, _pairs(terms))
         matches = scores.nonzero()[0]
         if len(matches) > limit:
             matched = scores[matches]
@@ -62,13 +81,26 @@ class ToolIndex:
         return best
 
     @cached_property
-    def _bm25(self) -> Any:
+    def _indexes(self) -> tuple[Any, Any]:
         """Built on the first search, which many conversations never make."""
-        from bm25s import BM25
+        documents = [_document(tool) for tool in self._tools]
+        return _index(documents), _index(map(_pairs, documents))
 
-        index = BM25(k1=2.0, b=0.5)
-        index.index([_document(tool) for tool in self._tools], show_progress=False)
-        return index
+
+def _index(documents: Iterable[list[str]]) -> Any:
+    from bm25s import BM25
+
+    index = BM25(k1=2.0, b=0.5)
+    index.index([terms or ["-"] for terms in documents], show_progress=False)
+    return index
+
+
+def _scores(index: Any, terms: list[str]) -> Any:
+    return index.get_scores_from_ids(index.get_tokens_ids(list(dict.fromkeys(terms))))
+
+
+def _pairs(terms: list[str]) -> list[str]:
+    return [f"{first} {second}" for first, second in pairwise(terms)]
 
 
 def _spelling(name: str) -> str:
@@ -92,8 +124,13 @@ def _document(tool: Tool) -> list[str]:
                     prose += schema[key]
                     pending += schema[key].values()
             pending += [schema[key] for key in ("items", "anyOf", "oneOf", "allOf") if key in schema]
-    terms = _terms(" ".join(map(str, labels))) * _LABEL_WEIGHT + _terms(" ".join(map(str, prose)))
-    return terms or [tool.name]
+    return _terms(" ".join(map(str, labels))) * _LABEL_WEIGHT + _terms(" ".join(map(str, prose)))
+
+
+def _query_terms(query: str) -> list[str]:
+    """A query of a few keywords means each of them, as in "git show"."""
+    terms, filler = _terms(query), set(_terms(_FILLER))
+    return terms if len(terms) <= 3 else [term for term in terms if term not in filler]
 
 
 def _terms(text: str) -> list[str]:
@@ -103,16 +140,20 @@ def _terms(text: str) -> list[str]:
 @lru_cache(maxsize=65536)
 def _term(word: str) -> str:
     """The word's stem, or nothing for a word too common to tell tools apart."""
-    stemmer, common = _english()
+    stemmer, common, synonyms = _english()
     word = word.casefold()
     with _stemming:
-        return "" if word in common else str(stemmer.stemWord(word))
+        stem: str = stemmer.stemWord(word)
+    return "" if word in common else synonyms.get(stem, stem)
 
 
 @cache
-def _english() -> tuple[Any, frozenset[str]]:
+def _english() -> tuple[Any, frozenset[str], dict[str, str]]:
     from bm25s.stopwords import STOPWORDS_EN_PLUS
     from Stemmer import Stemmer
 
+    stemmer = Stemmer("english")
+    groups = [stemmer.stemWords(group.split()) for group in _SYNONYMS]
     # These few tell `scroll_up` from `scroll_down`, and `turn_on` from `turn_off`.
-    return Stemmer("english"), frozenset(STOPWORDS_EN_PLUS) - {"up", "down", "off", "out"}
+    common = frozenset(STOPWORDS_EN_PLUS) - {"up", "down", "off", "out"}
+    return stemmer, common, {stem: group[0] for group in groups for stem in group}
