@@ -25,6 +25,8 @@ class Reply:
     error: str | None = None
     """What went wrong, in the provider's words where it gave any."""
     model: str | None = None
+    server_held: bool = False
+    """The server keeps its own copy of the reply, and expects results for the calls as it made them."""
 
     @property
     def ended_properly(self) -> bool:
