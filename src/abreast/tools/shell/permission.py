@@ -1,0 +1,195 @@
+"""Permission by effect: what may run without approval."""
+
+import glob
+import os
+import shlex
+from collections.abc import Iterable
+from itertools import islice
+from typing import Literal, get_args
+
+from abreast.core.calls import Ask
+from abreast.core.errors import DeclarationError
+from abreast.tools.shell.analysis import Analysis
+from abreast.tools.shell.disk import MAX_ENTRIES, inside, links_below
+from abreast.tools.shell.environment import keeps_path
+from abreast.tools.shell.protected import SELECTORS, is_protected
+from abreast.tools.shell.repository import check_repository
+from abreast.tools.shell.search_path import find_program, from_workspace
+from abreast.tools.shell.steps import Step, Unclear, Word
+
+Allow = Literal["reads", "writes", "all"]
+
+_WRITES, _ALL = "--allow writes", "--allow all"
+_HELPERS = ("git-lfs", "gpg", "gpgsm", "ssh-keygen", "sh", "bash", "git")
+"""What git and the shims of version managers look for on PATH."""
+_BUILTINS = frozenset({"", "cd", "echo", "printf", "test", "true", "false", "pwd", ":"})
+
+
+class Policy:
+    """Decides which commands, reads and writes need approval in one workspace. It looks at the disk as it is now."""
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str] = ".",
+        allow: Allow = "reads",
+        allow_commands: Iterable[str] = (),
+        protect: Iterable[str | os.PathLike[str]] = (),
+    ) -> None:
+        if allow not in get_args(Allow):
+            raise DeclarationError(f'allow is {allow!r}. Use "reads", "writes" or "all".')
+        if isinstance(allow_commands, str) or isinstance(protect, str):
+            raise DeclarationError("allow_commands and protect take a list of strings. Put the string in a list.")
+        self.root = os.path.realpath(root)
+        self.allow = allow
+        self._prefixes = [_prefix(text) for text in allow_commands]
+        self._protect = [os.path.join(self.root, path) for path in protect]
+
+    def read(self, path: str | os.PathLike[str]) -> Ask | None:
+        """Why reading this path needs approval, if it does. A relative path starts at the workspace."""
+        return None if self.allow == "all" else self._outside("reads", os.path.join(self.root, path))
+
+    def write(self, path: str | os.PathLike[str]) -> Ask | None:
+        """Why writing, moving or removing this path needs approval, if it does."""
+        if self.allow == "all":
+            return None
+        path = os.path.join(self.root, path)
+        # Removing or replacing a link changes the folder that holds it, wherever the link leads.
+        if ask := self._outside("writes", path) or self._link_outside(path):
+            return ask
+        real = os.path.realpath(path)
+        name = os.path.relpath(real, self.root)
+        try:
+            if is_protected(path, self.root, self._protect):
+                return Ask(f"it writes {name}, which can make code run unasked or widen permissions", _ALL, real)
+        except Unclear as unclear:
+            return Ask(str(unclear), _ALL, real)
+        return None if self.allow == "writes" else Ask(f"it writes {name}", _WRITES, "writes")
+
+    def command(self, analysis: Analysis) -> Ask | None:
+        """Why this command needs approval, if it does. An answer of "always" covers only the same command."""
+        if self.allow == "all":
+            return None
+        asks = []
+        checked: set[object] = set()
+        for step in analysis.steps:
+            if any(words[: len(prefix)] == prefix for words in step.commands for prefix in self._prefixes):
+                continue
+            try:
+                asks += filter(None, self._paths(step))
+                self._check_programs(step, analysis, checked)
+            except Unclear as unclear:
+                asks.append(Ask(str(unclear), _remedy(step)))
+            if asks and asks[-1].remedy != _WRITES:
+                break
+        # The gravest reason is the one to show.
+        ask = next((ask for ask in asks if ask.remedy != _WRITES), asks[0] if asks else None)
+        folder = min(place or "" for place in analysis.steps[0].places) if ask else ""
+        return ask and Ask(ask.reason, ask.remedy, f"{folder}: {analysis.command}")
+
+    def _outside(self, verb: str, path: str) -> Ask | None:
+        if "\0" in path:
+            return Ask("its path holds a null character", _ALL, path)
+        real = os.path.realpath(path)
+        # These resolve differently in each process.
+        if inside(real, self.root) and not os.path.normpath(path).lstrip("/").startswith(("proc/", "dev/fd/")):
+            return None
+        return Ask(f"it {verb} {real}, which is outside the workspace", _ALL, f"{verb} {real}")
+
+    def _link_outside(self, path: str) -> Ask | None:
+        return self._outside("writes", os.path.dirname(path)) if os.path.islink(path) else None
+
+    def _paths(self, step: Step) -> Iterable[Ask | None]:
+        if step.problem or step.beyond:
+            raise Unclear(step.problem or step.beyond)
+        for how, path in dict.fromkeys(step.touches):
+            if how == "write":
+                yield self.write(path)
+            elif how == "glob":
+                yield from map(self.read, self._matches(step, path))
+            else:
+                yield self.read(path)
+                if how == "tree":
+                    yield self._tree(path)
+
+    def _matches(self, step: Step, pattern: str) -> list[str]:
+        """What a pattern matches, one part at a time, up to the first match that leads out of the workspace."""
+        paths = [os.sep]
+        for part in pattern.split("/")[1:]:
+            if "*" in part and (outside := [path for path in paths if self.read(path)]):
+                return outside[:1]
+            found = (match for path in paths for match in _entries(path, part))
+            paths = list(islice(found, MAX_ENTRIES + 1))
+            if len(paths) > MAX_ENTRIES:
+                raise Unclear(f"a pattern matches more than {MAX_ENTRIES:,} files")
+            if step.globbed_flags and any(os.path.basename(path).startswith("-") for path in paths):
+                raise Unclear("a pattern matches a file whose name would be taken for a flag")
+        return paths
+
+    def _tree(self, top: str) -> Ask | None:
+        folders = [os.path.realpath(top)]
+        for folder in folders:
+            if ask := self.read(folder):
+                return ask
+            for link in map(os.path.realpath, links_below(folder)):
+                if not any(inside(link, known) for known in folders):
+                    folders.append(link)
+            if len(folders) > 100:
+                raise Unclear("it follows more links than can be checked")
+        return None
+
+    def _check_programs(self, step: Step, analysis: Analysis, checked: set[object]) -> None:
+        """Raise `Unclear` if the workspace has a say in which program runs."""
+        if step.custom or (step.program in _BUILTINS and len(step.commands) < 2):
+            return
+        for place in step.places:
+            if (step.program, step.uses, place) in checked:
+                continue
+            checked.add((step.program, step.uses, place))
+            if place is None:
+                raise Unclear("it runs in a folder that is known only at run time")
+            helpers = _HELPERS if step.uses not in ("", "path") and keeps_path(analysis) else ()
+            for name in (step.program, *helpers):
+                if from_workspace(name, place, self.root):
+                    raise Unclear(f"`{name}` is a program from the workspace")
+            if step.uses.startswith("git"):
+                if ask := self.read(place):
+                    raise Unclear(ask.reason)
+                check_repository(place, self.root, diffs=step.uses != "git", overridden=analysis.understood)
+            self._check_selectors(step, place, analysis.understood)
+
+    def _check_selectors(self, step: Step, place: str, guarded: bool) -> None:
+        names = list(SELECTORS.get(step.uses, ()))
+        if step.uses == "go" and not guarded:
+            names += ["go.mod", "go.work"]
+        if step.program and "/shims/" in (find_program(step.program, self.root) or ""):
+            names += SELECTORS["shims"]
+        folder = os.path.realpath(place)
+        while names and inside(folder, self.root):
+            for name in names:
+                if os.path.lexists(os.path.join(folder, name)):
+                    raise Unclear(f"the workspace's {name} chooses which `{step.program}` runs")
+            if folder == self.root:
+                break
+            folder = os.path.dirname(folder)
+
+
+def _entries(folder: str, part: str) -> Iterable[str]:
+    return (os.path.join(folder, name) for name in glob.iglob(part, root_dir=folder)) if part else [folder]
+
+
+def _prefix(text: str) -> tuple[Word, ...]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise DeclarationError(f"The allowed command {text!r} has an unclosed quote. Close it.") from error
+    if not words:
+        raise DeclarationError('An allowed command is empty. Give its first words, such as "npm test".')
+    return tuple(map(Word, words))
+
+
+def _remedy(step: Step) -> str:
+    words = step.commands[-1][:2] if step.commands else ()
+    if not words or not words[0].literal:
+        return _ALL
+    subcommand = words[-1].literal and words[-1].text.replace("-", "").isalpha() and not words[-1].may_be_flag
+    return "--allow-command " + shlex.quote(shlex.join(word.text for word in words[: 2 if subcommand else 1]))
