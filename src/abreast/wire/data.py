@@ -102,6 +102,10 @@ def error_text(error: Any) -> str:
     return clean(" ".join(str(error).split())[:2000])
 
 
+def describe(error: Exception) -> str:
+    return error_text(f"{type(error).__name__}: {error}")[:200]
+
+
 def count(data: Any, *path: str) -> int:
     """A token count that may be absent or null at any level."""
     for key in path:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from abreast.core.errors import InputError
-from abreast.wire.data import SHAPE_ERRORS, Data, clean, error_text, is_model, plain
+from abreast.wire.data import SHAPE_ERRORS, Data, clean, describe, error_text, is_model, plain
 from abreast.wire.formats import FORMATS, format_named
 from abreast.wire.recognition import agreed_format, format_of_event, format_of_message, format_of_response, is_event
 from abreast.wire.reply import FormatName, Reply
@@ -89,7 +89,7 @@ def read(response: Any, format: FormatName | None = None) -> Reply:
     except InputError:
         raise
     except SHAPE_ERRORS as error:
-        raise InputError(f"{EXPECTED}, but this one is malformed ({_describe(error)}).") from error
+        raise InputError(f"{EXPECTED}, but this one is malformed ({describe(error)}).") from error
     raise InputError(f"{EXPECTED}, but got {_what_is(response)}.")
 
 
@@ -126,10 +126,6 @@ def _what_is(response: Any) -> str:
     return f"a value of the type {type(response).__name__}"
 
 
-def _describe(error: Exception) -> str:
-    return error_text(f"{type(error).__name__}: {error}")[:200]
-
-
 class Assembler:
     """Turns a stream's events into text and calls as they come, and into a Reply at any moment."""
 
@@ -164,7 +160,7 @@ class Assembler:
             raise
         except SHAPE_ERRORS as error:
             # Part of a call may be lost, so nothing that follows can be trusted.
-            self._error = f"The stream held a malformed event ({_describe(error)})."
+            self._error = f"The stream held a malformed event ({describe(error)})."
             return ()
         return pieces
 
@@ -179,7 +175,7 @@ class Assembler:
         except InputError as refused:
             return _failed(format.name, str(refused))
         except SHAPE_ERRORS as malformed:
-            return _failed(format.name, error or f"The stream was malformed ({_describe(malformed)}).")
+            return _failed(format.name, error or f"The stream was malformed ({describe(malformed)}).")
         if error is not None:
             reply.stop_reason, reply.error = "error", error
         return reply
