@@ -54,7 +54,7 @@ def _turns(pairing: Pairing) -> list[HistoryTurn]:
         for position, slot in enumerate(span.slots):
             call = format.call_in(slot.holder, position, taken, slot.at)
             turn.calls.append(call)
-            turn.results.append(slot.answer and _result(format, slot.answer, call.id, call.name))
+            turn.results.append(_result(format, slot.answer, call.id, call.name) if slot.answer else None)
         turns.append(turn)
     return turns
 

@@ -94,7 +94,7 @@ class _Repair:
 
     def _rekey(self, slot: Slot, answer: Answer, id: str | None) -> None:
         key = self._format.result_id_key
-        wanted = {key: id} if id else {}
+        wanted: Data = {key: id} if id else {}
         if self._format.ids_optional:  # it pairs by name, and takes a result without the id or with one of its own
             name = slot.holder.get("name")
             wanted = {"name": name, **(wanted if answer.holder.get(key) else {})}

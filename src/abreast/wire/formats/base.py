@@ -14,7 +14,6 @@ from abreast.wire.reply import FormatName, Message, Reply, StopReason
 
 Role = Literal["system", "user", "assistant", "tool"]
 
-UNFINISHED = "The reply broke off before its end."
 
 _ROLES: dict[Any, Role] = {
     "assistant": "assistant",
@@ -73,7 +72,7 @@ class Format(ABC):
         reason = self.stop_reasons.get(stop, "error")
         reply = Reply(self.name, [], [], stop_reason=reason)
         if reason in ("error", "refusal"):
-            reply.error = f"The model stopped with the reason {stop!r}." if stop else UNFINISHED
+            reply.error = f"The model stopped with the reason {stop!r}." if stop else "The reply broke off before its end."
         return reply
 
     def may_be_cut(self, holder: Data, last: bool, reply: Reply) -> bool:

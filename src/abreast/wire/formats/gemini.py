@@ -95,7 +95,7 @@ class Gemini(Format):
         return {**(parent if first else {}), "functionCall": {**id, "name": call.name, "args": plain(call.arguments)}}
 
     def normalised(self, message: Message) -> Message:
-        message = rest_form(message)
+        message = dict(rest_form(message))
         if "parts" in message:
             parts = message["parts"] if isinstance(message["parts"], list) else [message["parts"]]
             message["parts"] = [{"text": part} if isinstance(part, str) else part for part in parts]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from abreast.core.calls import Call, File, Result, Usage
 from abreast.core.errors import InputError
 from abreast.wire.data import Data, base64, clean, count, error_text, to_json, without_nulls
-from abreast.wire.formats.base import UNFINISHED, Format
+from abreast.wire.formats.base import Format
 from abreast.wire.formats.content import IMAGES_AND_PDF, PDF, shown, text_and_rest
 from abreast.wire.reply import Message, Reply, StopReason
 
@@ -34,12 +34,13 @@ class OpenAIChat(Format):
     groups_results = False
 
     def unpack(self, response: Data) -> Reply:
-        choice = next(iter(response["choices"] or ()), {}) if "choices" in response else {"message": response}
+        choice: Data = next(iter(response["choices"] or ()), {}) if "choices" in response else {"message": response}
         message = without_nulls(choice.get("message") or {})
         if "function_call" in message:
             raise InputError("The reply uses the retired function_call field. Send tools=, not functions=.")
-        stop = choice.get("finish_reason") or ("stop" if choice.get("message") else "")
-        reply = self.start_reply("" if stop == UNFINISHED else stop.lower())
+        # Some servers give no reason with a whole response.
+        stop = choice.get("finish_reason") or ("stop" if choice.get("message") and "unfinished" not in choice else "")
+        reply = self.start_reply(stop.lower())
         if error := response.get("error") or choice.get("error"):
             reply.stop_reason, reply.error = "error", error_text(error)
         elif refusal := message.get("refusal"):

@@ -131,11 +131,11 @@ def _requote(match: re.Match[str]) -> str:
 
 def _assign(node: Any, steps: list[str | int], value: Any) -> None:
     for at, step in enumerate(steps, 1):
-        if not isinstance(node, list if isinstance(step, int) else dict):
+        if type(step) is not {list: int, dict: str}.get(type(node)):
             raise TypeError(step)
         child = value if at == len(steps) else [] if isinstance(steps[at], int) else {}
         if step == len(node):
             node.append(child)
-        elif at == len(steps) or (isinstance(node, dict) and step not in node):
+        elif at == len(steps) or (isinstance(step, str) and step not in node):
             node[step] = child
         node = node[step]

@@ -5,7 +5,7 @@ from typing import Any
 from abreast.core.calls import Call
 from abreast.wire.arguments import Draft
 from abreast.wire.data import Data, error_text, to_json
-from abreast.wire.formats.base import UNFINISHED, Format
+from abreast.wire.formats.base import Format
 from abreast.wire.formats.content import text_and_rest
 from abreast.wire.streams.base import Growing, Pieces, Stream
 
@@ -25,11 +25,14 @@ class OpenAIChatStream(Stream):
         self._extras: dict[Draft, Data] = {}
         self._repeated: dict[Draft, tuple[Any, Any]] = {}
         self._stop = ""
+        self._ends_on_usage = False
 
     def feed(self, event: Data) -> Pieces:
         if not self.head.get("id"):
             self.head.update(id=event.get("id"), model=event.get("model") or self.head.get("model"))
+        self._ends_on_usage = False
         if usage := event.get("usage") or ("x_groq" in event and (event["x_groq"] or {}).get("usage")):
+            self._ends_on_usage = "usage" not in self.head and bool(self.drafts or self._message.texts) and _idle(event)
             self.head["usage"] = usage
         for choice in event.get("choices") or ():
             if not choice.get("index"):
@@ -164,13 +167,21 @@ class OpenAIChatStream(Stream):
         if self._details:
             message["reasoning_details"] = [detail.joined() for detail in self._details]
         message["tool_calls"] = list(map(self._call_block, self.drafts))
-        return {**self.head, "choices": [{"message": message, "finish_reason": self._stop or UNFINISHED}]}
+        # Some servers give no finish reason. The usage that they send once, after everything, marks the end.
+        billed = self._ends_on_usage and all(draft.whole for draft in self.drafts)
+        ending = {"finish_reason": self._stop} if self._stop or billed else {"unfinished": True}
+        return {**self.head, "choices": [{"message": message, **ending}]}
 
     def _call_block(self, draft: Draft) -> Data:
         extras = self._extras.get(draft, {})
         if extras.get("custom"):
             return {"id": draft.id, **extras}
         return {"id": draft.id, "type": "function", "function": {"name": draft.name, "arguments": draft.raw}, **extras}
+
+
+def _idle(event: Data) -> bool:
+    deltas = (choice.get("delta") or {} for choice in event.get("choices") or ())
+    return not any(value for delta in deltas for key, value in delta.items() if key != "role")
 
 
 def _merge(data: Data, key: str, value: Any) -> None:
