@@ -32,10 +32,14 @@ class Budget:
 def fit(
     results: list[Result], budget: Budget, spills: Spills, conversation: str | None, reserve: int = 0
 ) -> list[Result]:
-    """The results within the budget, less `reserve` characters. Those that change are copies."""
+    """The results within the budget, with room for `reserve` characters after the last. Changed ones are copies."""
     results = [result if result.text.isascii() else _mended(result) for result in results]
     cap = min(budget.cap, _share([len(result.text) for result in results], budget.per_turn - reserve))
-    return [result if len(result.text) <= cap else _cut(result, cap, spills, conversation) for result in results]
+    fitted = [result if len(result.text) <= cap else _cut(result, cap, spills, conversation) for result in results]
+    last_cap = max(budget.per_result - reserve, MIN_RESULT)
+    if fitted and len(fitted[-1].text) > last_cap:
+        fitted[-1] = _cut(fitted[-1], last_cap, spills, conversation)
+    return fitted
 
 
 def _mended(result: Result) -> Result:

@@ -47,7 +47,7 @@ class Preview:
 
     @property
     def overflow(self) -> Overflow:
-        return Overflow(self.handle, self.size, "")
+        return Overflow(self.handle, self.size)
 
     def __str__(self) -> str:
         shown = "matching lines, each after its offset" if self.matches else "only a part is shown"
