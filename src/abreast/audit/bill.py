@@ -1,0 +1,112 @@
+"""What a log's habits cost. Bills add up."""
+
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from abreast.agent.prices import price_of
+from abreast.audit.findings import KINDS
+from abreast.audit.log import LoggedTurn
+from abreast.audit.terms import values
+from abreast.core.calls import Usage
+
+_CHARACTERS_PER_TOKEN = 4
+_MAX_ADVICE = 4
+
+
+@dataclass(slots=True)
+class Bill:
+    logs: int = 0
+    tool_turns: int = 0
+    turns_needed: int = 0
+    multi_call_turns: int = 0
+    script_turns: int = 0
+    """Turns whose one call is a script, which batches inside itself."""
+    tool_calls: int = 0
+    turns_behind_unknown_tools: int = 0
+    """Turns that stay apart only because a tool declares no effects."""
+    seconds: float = 0.0
+    """The model's and the tools' time, without the user's."""
+    seconds_avoidable: float = 0.0
+    tokens: int = 0
+    tokens_avoidable: int = 0
+    dollars: float = 0.0
+    dollars_avoidable: float = 0.0
+    waiting: dict[str, float] = field(default_factory=dict)
+    """Seconds that tools go on after the model has finished, by policy."""
+    findings: Counter[str] = field(default_factory=Counter)
+    turns_saved: Counter[str] = field(default_factory=Counter)
+    unknown_tools: Counter[str] = field(default_factory=Counter)
+    unpriced_models: Counter[str] = field(default_factory=Counter)
+    set_aside: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Bill") -> None:
+        for item in fields(self):
+            mine, theirs = getattr(self, item.name), getattr(other, item.name)
+            if isinstance(mine, dict):
+                for key, value in theirs.items():
+                    mine[key] = mine.get(key, 0) + value
+            else:
+                setattr(self, item.name, mine + theirs)
+
+    @property
+    def efficiency(self) -> float:
+        """Turns needed over turns used."""
+        return self.turns_needed / self.tool_turns if self.tool_turns else 1.0
+
+    @property
+    def batched_share(self) -> float:
+        return self.multi_call_turns / max(1, self.tool_turns - self.script_turns)
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds found, the costliest first and hazards last."""
+        return sorted(self.findings, key=lambda k: (not KINDS[k].advice, -self.turns_saved[k], -self.findings[k]))
+
+    @property
+    def advice(self) -> list[str]:
+        return [KINDS[kind].advice for kind in self.kinds if KINDS[kind].advice][:_MAX_ADVICE]
+
+    def as_json(self) -> dict[str, Any]:
+        """What the logs do not record is null."""
+        data = {item.name: getattr(self, item.name) for item in fields(self)}
+        for name in ("seconds", "tokens", "dollars"):
+            recorded = bool(data[name])
+            for key in (name, f"{name}_avoidable"):
+                data[key] = round(data[key], 6 if name == "dollars" else 2) if recorded else None
+        data["waiting"] = {name: round(value, 2) for name, value in self.waiting.items()} if self.seconds else None
+        data["findings_by_kind"] = {kind: self.findings[kind] for kind in self.kinds}
+        del data["findings"]
+        shares = {"efficiency": round(self.efficiency, 4), "batched_share": round(self.batched_share, 4)}
+        return data | shares | {"advice": self.advice}
+
+
+def tokens_written(turn: LoggedTurn) -> int:
+    """Claude Code often logs the count from the start of the stream, so the text gives a floor."""
+    arguments = sum(len(value) for call in turn.calls for _, value in values(call.arguments))
+    return max(turn.usage.output_tokens, (len(turn.text) + turn.thought + arguments) // _CHARACTERS_PER_TOKEN)
+
+
+def charge(bill: Bill, turns: list[LoggedTurn], avoidable: list[LoggedTurn]) -> None:
+    """Add tokens and money.
+
+    To drop a request saves the sending of its input, and none of its output. Where the log uses a prompt cache, what
+    was new in that input would be paid for by the next request, so the saving is priced as a read of the cache.
+    """
+    cached = {turn.model for turn in turns if turn.usage.cache_read_tokens}
+    for turn in turns:
+        bill.tokens += turn.usage.total_tokens
+        if (dollars := _cost(turn.model, turn.usage)) is None:
+            bill.unpriced_models[turn.model or "unnamed"] += 1
+        bill.dollars += dollars or 0.0
+    for turn in avoidable:
+        sent = turn.usage.input_tokens
+        bill.tokens_avoidable += sent
+        bill.dollars_avoidable += _cost(turn.model, Usage(sent, 0, sent if turn.model in cached else 0)) or 0.0
+
+
+def _cost(model: str | None, usage: Usage) -> float | None:
+    if not usage.total_tokens:
+        return 0.0
+    price = price_of(model) if model else None
+    return price.cost(usage) if price else None

@@ -1,0 +1,150 @@
+"""Finds the files that paths name, and recognises what each holds."""
+
+import glob
+import io
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from abreast.audit.log import Log
+from abreast.audit.readers.builder import UNKNOWN, UNREADABLE, Row
+from abreast.audit.readers.claude_code import ClaudeCodeReader
+from abreast.audit.readers.codex import CodexReader
+from abreast.audit.readers.messages import is_message, messages_in, read_messages
+from abreast.audit.readers.pi import PiReader
+from abreast.core.errors import InputError
+
+MAX_LOG_BYTES = 2_000_000_000
+_SUFFIXES = (".jsonl", ".json", ".ndjson")
+_SQLITE = b"SQLite format 3\0"
+_READERS = (ClaudeCodeReader, CodexReader, PiReader)
+_ROWS_TO_RECOGNISE = 2_000
+OnProblem = Callable[[InputError | OSError], None]
+_NO_LOG = "is not a log of Claude Code, Codex or pi, a list of messages or an abreast store"
+
+
+def read_logs(paths: Iterable[str | os.PathLike[str]], on_problem: OnProblem | None = None) -> Iterator[Log]:
+    for file in _files(paths):
+        try:
+            yield from _read(file)
+        except (InputError, OSError) as error:
+            if on_problem is None:
+                raise
+            on_problem(error)
+
+
+def _files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """Each file once. A path that names nothing stays, so that it is reported."""
+    found: dict[str, str] = {}
+    for path in map(os.path.expanduser, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        for match in [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True)) or [path]:
+            inside = Path(match).rglob("*") if os.path.isdir(match) else ()
+            logs = sorted(str(file) for file in inside if file.suffix.lower() in _SUFFIXES and file.is_file())
+            for file in logs or [match]:
+                found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def _read(file: str) -> Iterator[Log]:
+    if os.path.isdir(file):
+        raise InputError(f"{file} holds no .jsonl or .json file.")
+    if os.path.getsize(file) > MAX_LOG_BYTES:
+        raise InputError(f"{file} is over {MAX_LOG_BYTES:,} bytes. Split it by lines.")
+    with open(file, "rb") as data:
+        head = data.peek(len(_SQLITE))
+        if head.startswith(_SQLITE):
+            from abreast.audit.readers.store import read_store
+
+            yield from read_store(file)
+            return
+        text = io.TextIOWrapper(data, json.detect_encoding(head), errors="replace")
+        set_aside: Counter[str] = Counter()
+        for log in _recognise(file, _rows(file, text, set_aside)):
+            log.set_aside += set_aside
+            set_aside.clear()
+            yield log
+
+
+def _rows(file: str, text: TextIO, set_aside: Counter[str]) -> Iterator[tuple[int, Any]]:
+    """The JSON value of each line, with its number; or one value, if the file is a document of many lines."""
+    lines = ((number, line) for number, line in enumerate(text, 1) if not line.isspace())
+    for count, (number, line) in enumerate(lines):
+        try:
+            yield number, json.loads(line)
+        except (ValueError, RecursionError) as error:
+            if count == 0 and _opens_document(line):
+                yield number, _document(file, "\n" * (number - 1) + line + text.read())
+            elif count == set_aside[UNREADABLE] == _ROWS_TO_RECOGNISE:
+                raise InputError(f"{file} {_NO_LOG}.") from error
+            else:
+                set_aside[UNREADABLE] += 1
+
+
+def _opens_document(line: str) -> bool:
+    start = line.lstrip()
+    return start.startswith(("[{", '{"messages"')) or (start[:1] in "[{" and line.rstrip().endswith(("[", "{", ",")))
+
+
+def _document(file: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{file} is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise InputError(f"{file} is nested too deeply to be a log.") from None
+
+
+def _recognise(file: str, rows: Iterator[tuple[int, Any]]) -> Iterator[Log]:
+    head: list[tuple[int, Any]] = []
+    for place, row in islice(rows, _ROWS_TO_RECOGNISE):
+        head.append((place, row))
+        if isinstance(row, dict) and (reader := next((kind for kind in _READERS if kind.recognises(row)), None)):
+            yield _read_rows(reader(file), chain(head, rows))
+            return
+        if len(head) == 1 and messages_in(row):
+            yield from _conversations(file, chain(head, rows))
+            return
+    if not any(is_message(row) for _, row in head):
+        raise InputError(f"{file} {_NO_LOG}.")
+    yield _message_lines(file, chain(head, rows))
+
+
+def _message_lines(file: str, rows: Iterable[tuple[int, Any]]) -> Log:
+    """One message or Responses item on each line, perhaps among an agent's notes of its own."""
+    found = list(rows)
+    items = [(place, row) for place, row in found if is_message(row) or (isinstance(row, dict) and "call_id" in row)]
+    log = read_messages(file, [row for _, row in items])
+    log.unit = "line"
+    log.set_aside += Counter({UNKNOWN: len(found) - len(items)})
+    for turn in log.turns:
+        turn.place = items[turn.place - 1][0]
+    return log
+
+
+def _conversations(file: str, rows: Iterator[tuple[int, Any]]) -> Iterator[Log]:
+    """A file of one conversation, or of one on each line."""
+    unreadable = 0
+    for index, (place, row) in enumerate(rows):
+        if messages := messages_in(row):
+            log = read_messages(f"{file}:{place}" if index else file, messages)
+            log.set_aside += Counter({UNREADABLE: unreadable})
+            unreadable = 0
+            yield log
+        else:
+            unreadable += 1
+
+
+def _read_rows(reader: ClaudeCodeReader | CodexReader | PiReader, rows: Iterable[tuple[int, Row]]) -> Log:
+    malformed = 0
+    for place, row in rows:
+        try:
+            reader.feed(place, row)
+        except (AttributeError, KeyError, TypeError, RecursionError):
+            malformed += 1
+    log = reader.finish()
+    log.set_aside += Counter({"malformed rows": malformed})
+    return log

@@ -1,0 +1,123 @@
+"""Audits logs, one at a time."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from abreast.audit.bill import Bill, charge, tokens_written
+from abreast.audit.findings import Finding
+from abreast.audit.habits import find_habits
+from abreast.audit.hazards import find_hazards
+from abreast.audit.joining import Group, join_turns
+from abreast.audit.log import Log, LoggedTurn
+from abreast.audit.readers.files import OnProblem, read_logs
+from abreast.audit.table import EffectsTable
+from abreast.audit.timing import Timed, ends_abreast, ends_hermes, joined, request_overhead, timed
+
+_MIN_UNIQUE_KEY = 20
+"""Providers' ids are longer than this. A shorter one may be a counter, which other logs use too."""
+
+
+@dataclass(slots=True)
+class Report:
+    """The audit of one log. It holds the whole log, so keep only the reports that you need."""
+
+    log: Log
+    groups: list[Group]
+    findings: list[Finding]
+    bill: Bill
+    as_run: dict[LoggedTurn, tuple[Timed, list[float]]]
+    """Each turn's times, and when its calls ended."""
+    overhead: float
+    """The fixed seconds of a request, which is what one turn fewer saves."""
+
+    def as_one(self, group: Group) -> Timed:
+        return joined([self.as_run[turn][0] for turn in group.turns], self.overhead)
+
+    def as_json(self) -> dict[str, Any]:
+        about = {"file": self.log.file, "agent": self.log.agent, "place_unit": self.log.unit}
+        bill = self.bill.as_json()
+        del bill["logs"]
+        return about | bill | {"findings": [finding.as_json() for finding in self.findings]}
+
+
+def audit_logs(
+    paths: Iterable[str | os.PathLike[str]],
+    table: EffectsTable | None = None,
+    on_problem: OnProblem | None = None,
+) -> Iterator[Report]:
+    """Audit files, folders and globs. A file that is no log goes to `on_problem`, or else raises."""
+    table = table or EffectsTable()
+    seen: set[int] = set()
+    for log in read_logs(paths, on_problem):
+        _drop_repeats(log, seen)
+        yield audit_log(log, table)
+        del log  # Otherwise it would stay in memory while the next is read.
+
+
+def audit_log(log: Log, table: EffectsTable) -> Report:
+    turns = log.turns
+    for number, turn in enumerate(turns, 1):
+        turn.number = number
+        for call in turn.calls:
+            table.fill(call)
+    groups = join_turns(turns)
+    findings = [*find_habits(groups, turns), *(hazard for turn in turns for hazard in find_hazards(turn))]
+    findings.sort(key=lambda finding: finding.turns[0].number)
+    as_run = {turn: timed(turn, log.agent) for turn in turns}
+    overhead = request_overhead([(tokens_written(turn), times.model) for turn, (times, _) in as_run.items()])
+    report = Report(log, groups, findings, _counts(log, groups, findings), as_run, overhead)
+    avoidable = [turn for finding in findings for turn in finding.avoidable]
+    charge(report.bill, turns, avoidable)
+    _time(report, avoidable)
+    return report
+
+
+def _drop_repeats(log: Log, seen: set[int]) -> None:
+    """A resumed or forked session starts with a copy of another file's turns, which are billed only once."""
+    keys = [hash((turn.key, turn.calls[0].name if turn.calls else "")) for turn in log.turns]
+    named = [(index, key) for index, key in enumerate(keys) if len(log.turns[index].key or "") >= _MIN_UNIQUE_KEY]
+    repeated = 0
+    for index, key in named:
+        if key not in seen:
+            break
+        repeated = index + 1
+    seen.update(key for _, key in named)
+    if repeated:
+        del log.turns[:repeated]
+        log.set_aside["turns repeated from another log"] += repeated
+
+
+def _counts(log: Log, groups: list[Group], findings: list[Finding]) -> Bill:
+    turns = [turn for turn in log.turns if turn.calls]
+    calls = [call for turn in turns for call in turn.calls]
+    bill = Bill(
+        logs=1,
+        tool_turns=len(turns),
+        turns_needed=sum(bool(group.turns[0].calls) for group in groups),
+        multi_call_turns=sum(len(turn.calls) > 1 for turn in turns),
+        script_turns=sum(len(turn.calls) == 1 and turn.calls[0].role == "script" for turn in turns),
+        tool_calls=len(calls),
+        turns_behind_unknown_tools=sum(bool(group.apart and group.apart.kind == "undeclared") for group in groups),
+        unknown_tools=Counter(call.name for call in calls if call.role == "unknown"),
+        set_aside=log.set_aside,
+    )
+    for finding in findings:
+        bill.findings[finding.kind] += 1
+        bill.turns_saved[finding.kind] += len(finding.avoidable)
+    return bill
+
+
+def _time(report: Report, avoidable: list[LoggedTurn]) -> None:
+    bill = report.bill
+    waiting = dict.fromkeys(("as_run", "one_by_one", "hermes", "abreast"), 0.0)
+    for times, ends in report.as_run.values():
+        bill.seconds += times.model + times.waiting(ends)
+        waiting["as_run"] += times.waiting(ends)
+        waiting["one_by_one"] += sum(times.durations)
+        waiting["hermes"] += times.waiting(ends_hermes(times))
+        waiting["abreast"] += times.waiting(ends_abreast(times))
+    bill.waiting = waiting
+    bill.seconds_avoidable = sum(min(report.overhead, report.as_run[turn][0].model) for turn in avoidable)
