@@ -151,6 +151,9 @@ async def test_edits_past_the_limit_are_refused(desk, monkeypatch):
     desk.files(big="x" * 101, small="x" * 50)
     for result in await desk.run(patch("big", "x", "y"), patch("small", "x", "yyyy", replace_all=True)):
         assert "too large" in result.text
+    monkeypatch.setattr(editing, "MAX_REPLACEMENTS", 49)
+    assert "too many" in (await desk.one(patch("small", "x", "y", replace_all=True))).text
+    assert (desk / "small").read_text() == "x" * 50
 
 
 async def test_modes_and_links_survive(desk):

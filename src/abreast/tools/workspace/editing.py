@@ -21,6 +21,7 @@ from abreast.tools.workspace.text import (
 )
 
 MAX_EDIT_BYTES = 50_000_000
+MAX_REPLACEMENTS = 100_000
 
 _CONTEXT_LINES = 2
 _SHOWN_LINES = 60
@@ -106,12 +107,14 @@ def _too_large(what: str) -> ToolError:
 def _find(text: str, old: str, replace_all: bool, path: str) -> list[int]:
     starts: list[int] = []
     start = text.find(old)
-    while start >= 0 and (replace_all or len(starts) < 10):
+    while start >= 0 and len(starts) < (MAX_REPLACEMENTS if replace_all else 10):
         starts.append(start)
         # Matches that overlap make a single replacement ambiguous too.
         start = text.find(old, start + (len(old) if replace_all else 1))
     if not starts:
         raise ToolError(f"old_string is not in {path}, which is unchanged. {_near_miss(text, old)}")
+    if replace_all and start >= 0:
+        raise ToolError(f"old_string occurs over {MAX_REPLACEMENTS:,} times in {path}, too many here. Use terminal.")
     if len(starts) > 1 and not replace_all:
         lines = ", ".join(str(line + 1) for line in _lines_at(text, starts)) + (", ..." if start >= 0 else "")
         raise ToolError(

@@ -4,7 +4,9 @@ import asyncio
 import os
 import re
 import stat
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from abreast.core.calls import Arguments
@@ -115,26 +117,31 @@ class _Search:
         # The later glob wins, so no glob of the model's brings .git back.
         globs = [glob_option, "--glob=!.git"] if glob_option else ["--glob=!.git"]
         command = [ripgrep(), "--no-config", "--hidden", "--null", *globs, *self._options, *arguments, "--", *paths]
-        pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *command, cwd=self._folder, stdin=nothing, stdout=pipe, stderr=pipe
-            )
-        except ValueError:
-            raise ToolError("The pattern holds a NUL or a lone surrogate. Write it as an escape.") from None
-        try:
-            output, complaints = await process.communicate()
-        finally:
-            if process.returncode is None:
-                process.kill()
-                await process.communicate()
-        if process.returncode not in (0, 1):
+        code, output, complaints = await _capture(command, self._folder)
+        if code not in (0, 1):
             message = complaints.decode(errors="replace").strip().removeprefix("rg: ")[:500]
             # Trouble with one file starts with its path. Any other means that there was no search.
             if not message.startswith("./"):
-                raise ToolError(f"The search failed: {message or f'ripgrep ended with {process.returncode}'}")
+                raise ToolError(f"The search failed: {message or f'ripgrep ended with {code}'}")
             self.trouble = message
         return output
+
+
+async def _capture(command: list[str], folder: str) -> tuple[int, bytes, bytes]:
+    """On a thread of its own: asyncio's subprocesses race with their watcher when they are cancelled."""
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+    except ValueError:
+        raise ToolError("The pattern holds a NUL or a lone surrogate. Write it as an escape.") from None
+    thread = ThreadPoolExecutor(1, "abreast-search")
+    reading = thread.submit(process.communicate)
+    thread.shutdown(wait=False)
+    try:
+        output, complaints = await asyncio.shield(asyncio.wrap_future(reading))
+    finally:
+        process.kill()  # Does nothing if it has ended.
+    return process.returncode, output, complaints
 
 
 def _glob_option(glob: str) -> str:

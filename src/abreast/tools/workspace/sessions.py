@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-GRACE_SECONDS = 0.5
-"""Between SIGTERM and SIGKILL: enough for git, for one, to remove its lock."""
+GRACE_SECONDS = 0.3
+"""Between SIGTERM and SIGKILL: enough for git to remove its lock, and less than a stopped turn waits for a tool."""
 
 Pause = Callable[[float], object]
 
