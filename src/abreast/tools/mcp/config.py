@@ -28,6 +28,8 @@ _URLS = ("url", "httpUrl", "serverUrl")
 _TRANSPORTS: dict[str, Transport] = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
 _SETTINGS = ("trust", "supports_parallel_tool_calls", "max_concurrency", "timeout", "startup_timeout", "tools")
 _DECLARATIONS = ("read_only", "reads", "writes")
+_TOKEN = re.compile(r'//.*|/\*(?s:.*?)(?:\*/|$)|"(?:[^"\\\n]|\\.)*"?')
+_ESCAPE = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w-]+|/)(?::-([^{}]*))?\}")
 
 
@@ -106,10 +108,13 @@ def _load(path: Path) -> Any:
 def _parse(text: str) -> Any:
     try:
         return json.loads(text)
-    except json.JSONDecodeError as strict:
-        # JSON5 would read the unescaped C:\Users\me as C:Usersme.
-        if len(text) > MAX_COMMENTED_BYTES or "escape" in strict.msg:
+    except json.JSONDecodeError:
+        if len(text) > MAX_COMMENTED_BYTES:
             raise
+    # JSON5 would read "C:\Users\me" as "C:Usersme".
+    for token in _TOKEN.finditer(text):
+        if token[0].startswith('"') and "\\" in _ESCAPE.sub("", token[0]):
+            raise json.JSONDecodeError("a backslash must be doubled", text, token.start())
     with needs_extra("mcp"):
         import json5
 
@@ -179,6 +184,8 @@ def _declarations(tools: Any) -> Mapping[str, Mapping[str, Any]]:
             raise InputError(f'its tool {name!r} may declare only "read_only", "reads" and "writes", {example}.')
         if not isinstance(declared.get("read_only", False), bool):
             raise InputError(f'"read_only" of its tool {name!r} must be true or false, without quotes.')
+        if declared.get("read_only") is False and "reads" in declared and not declared.get("writes"):
+            raise InputError(f'its tool {name!r} is not "read_only", so give its "writes" beside its "reads".')
     return tools
 
 

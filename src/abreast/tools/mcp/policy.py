@@ -30,7 +30,7 @@ def policy_of(server: Server, tool: str, parameters: Collection[str] | None, hin
     if declared.get("writes"):
         ask = Ask(f"it writes through the MCP server {server.name!r}", "--allow writes") if allow == "reads" else None
         return Policy(_anchored(declare(tool, parameters, **declared)), False, ask)
-    if declared.get("read_only") is False or "writes" in declared:
+    if declared.get("read_only") is False:
         hint = False
     elif declared.get("read_only") or declared.get("reads") is not None:
         return Policy(_anchored(declare(tool, parameters, **declared)), True, None)

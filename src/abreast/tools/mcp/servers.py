@@ -13,6 +13,7 @@ from abreast.core.errors import DeclarationError, InputError, needs_extra
 from abreast.core.tools import Tool
 from abreast.tools.mcp.background import Background
 from abreast.tools.mcp.config import Server, Source, parse_server, read_entries
+from abreast.tools.mcp.lineage import refuse_ancestor
 from abreast.tools.mcp.policy import Allow
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class McpServers:
         for name, entry in entries.items():
             try:
                 if server := parse_server(name, entry, root):
+                    refuse_ancestor(server)
                     self._servers.append(server)
             except InputError as error:
                 self._report(name, f"is left out: {error}")

@@ -16,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from abreast.tools.mcp.background import THREAD_NAME
 from abreast.tools.mcp.config import Server
+from abreast.tools.mcp.lineage import LINEAGE, lineage
 
 MAX_EVENT_BYTES = 64_000_000
 """One message over streamable HTTP. The SDK's own limit is below the size of a screenshot."""
@@ -101,7 +102,7 @@ def _process(server: Server) -> StdioServerParameters:
     return StdioServerParameters(
         command=server.command[0],
         args=list(server.command[1:]),
-        env=inherited | dict(server.env),
+        env=inherited | dict(server.env) | {LINEAGE: " ".join(lineage())},
         cwd=server.cwd,
         encoding_error_handler="replace",
     )

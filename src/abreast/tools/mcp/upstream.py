@@ -85,8 +85,14 @@ class Upstream:
             timeout=math.inf,
             max_concurrency=1 if server.parallel is False else server.max_concurrency,
         )
+        # These tell the model, and a gateway's hosts, what has been declared.
+        usual, declared = policy.effects({}), server.declarations.get(entry.name, {})
+        tool.reads, tool.writes = declared.get("reads"), declared.get("writes") or None
+        tool.read_only = usual.safe and tool.reads is None
+        tool.may_write = usual.declared or not usual.writes
         tool.pool = self._prefix
-        tool.connector = self._send_batch if relayed else None
+        # The gateway cannot skip what depends on a failed write if only we know what it writes.
+        tool.connector = self._send_batch if relayed and tool.writes is None else None
         return tool
 
     async def _send_batch(self, calls: Sequence[Call]) -> list[Output]:

@@ -1,0 +1,58 @@
+"""`abreast serve`."""
+
+import argparse
+import os
+import signal
+from typing import TextIO
+
+from abreast.cli import options, output
+from abreast.core.errors import InputError
+from abreast.core.text import counted
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, help="serve streamable HTTP on this port (0: any), in place of stdio")
+    parser.add_argument("--host", metavar="IP", help="listen here, not on 127.0.0.1; needs ABREAST_GATEWAY_TOKEN")
+    options.add_settings(parser, *(name for name in options.TOOLS if name != "allow_command"))
+
+
+def main(args: argparse.Namespace) -> None:
+    import asyncio
+
+    from abreast.cli.settings import load_settings
+    from abreast.cli.toolbox import open_dispatcher
+    from abreast.gateway import gateway, serve_http, serve_stdio
+    from abreast.gateway.transports import TOKEN_VARIABLE, check_address
+
+    settings = load_settings(args)
+    host, token = args.host or "127.0.0.1", os.environ.get(TOKEN_VARIABLE)
+    if args.port is not None:
+        check_address(host, args.port, token)
+    elif args.host:
+        raise InputError("--host is for HTTP. Add --port, or leave it out to serve over stdio.")
+    if not (settings.tools or settings.mcp):
+        raise InputError("There is nothing to serve. Give --mcp FILE.json, --tools FILE.py, or both.")
+    # Hosts end a server with SIGTERM. As an interrupt, it ends the servers behind this one too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    output.reserve_stdout()
+    stdin = _reserve_stdin() if args.port is None else None
+    with open_dispatcher(settings, builtins=False) as dispatcher:
+        server = gateway(dispatcher)
+
+        def announce(where: str) -> None:
+            output.warn(f"serving {counted(len(dispatcher.tools), 'tool')} on {where}")
+
+        if stdin:
+            announce("stdio")
+            asyncio.run(serve_stdio(server, stdin, output.stdout()))
+        else:
+            asyncio.run(serve_http(server, args.port, host, token=token, on_ready=announce))
+
+
+def _reserve_stdin() -> TextIO:
+    """Keep the host's requests from tools, and from their child processes."""
+    stream = os.fdopen(os.dup(0), encoding="utf-8", errors="replace")
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return stream
