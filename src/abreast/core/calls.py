@@ -53,13 +53,12 @@ class Image(File):
 
 @dataclass(slots=True, frozen=True)
 class Overflow:
-    """Marks a text as only the head of an output that the tool streamed to a spill."""
+    """Marks a text as a preview of an output that is kept in a spill."""
 
     handle: str | None
     """None if the rest could not be kept."""
     size: int
     """Bytes in the whole output."""
-    tail: str
 
 
 @dataclass(slots=True)

@@ -41,6 +41,10 @@ class Effects:
         """Whether a failure of this call skips the later side effects that conflict with it."""
         return self.declared and bool(self.writes)
 
+    @property
+    def has_paths(self) -> bool:
+        return any(name.startswith(FILE) for name in self.reads + self.writes)
+
 
 READS_ANYTHING = Effects(reads=(ANYTHING,))
 UNDECLARED = Effects(writes=(ANYTHING,), reason="it declares no effects", declared=False)

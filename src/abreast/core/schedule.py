@@ -71,7 +71,7 @@ class Claim:
         pairs = [(a, b) for a in self.writes for b in other.writes + other.reads]
         pairs += [(a, b) for a in self.reads for b in other.writes]
         keys = [max(a, b, key=len) for a, b in pairs if _holds(a, b) or _holds(b, a)]
-        return max(keys, key=len, default=None)
+        return max(keys, key=lambda key: (not key.startswith(NOTHING), len(key)), default=None)
 
     def __repr__(self) -> str:
         return f"Claim(reads={self.reads}, writes={self.writes})"
@@ -111,6 +111,9 @@ class ClaimIndex:
             else:
                 del positions[bisect_left(positions, position)]
 
+    def any_conflict(self, claim: Claim) -> bool:
+        return not self._marked.keys().isdisjoint(claim.probes)
+
     def latest_conflict(self, claim: Claim, before: int) -> int | None:
         latest = -1
         marked = self._marked
@@ -135,15 +138,18 @@ class Schedule:
     goes. So a turn costs time in proportion to its calls, even when all of them conflict.
     """
 
-    __slots__ = ("_watchers", "_watching", "unfinished")
+    __slots__ = ("_horizons", "_watchers", "_watching", "unfinished")
 
     def __init__(self) -> None:
         self.unfinished = ClaimIndex()
         self._watchers: dict[int, list[int]] = {}
         self._watching: dict[int, int] = {}
+        self._horizons: dict[int, int] = {}
 
-    def arrive(self, position: int, claim: Claim) -> bool:
-        """Add a call after all earlier ones. Returns whether it is ready at once."""
+    def arrive(self, position: int, claim: Claim, before: int | None = None) -> bool:
+        """Add a call, to wait for all earlier ones or only those `before`. Returns whether it is ready at once."""
+        if before is not None:
+            self._horizons[position] = before
         ready = self._look(position, claim)
         self.unfinished.add(position, claim)
         return ready
@@ -152,6 +158,7 @@ class Schedule:
         """Remove a call, ready or not. Returns the calls that are now ready, in order."""
         self.unfinished.discard(position)
         self._watching.pop(position, None)
+        self._horizons.pop(position, None)
         return self._wake(position)
 
     def revise(self, position: int, claim: Claim) -> list[int]:
@@ -165,7 +172,7 @@ class Schedule:
         return position in self._watching
 
     def _look(self, position: int, claim: Claim) -> bool:
-        blocker = self.unfinished.latest_conflict(claim, position)
+        blocker = self.unfinished.latest_conflict(claim, self._horizons.get(position, position))
         if blocker is None:
             return True
         self._watching[position] = blocker
@@ -183,12 +190,15 @@ class Schedule:
         return ready
 
 
-def finish_times(claims: Iterable[Claim], durations: Iterable[float]) -> list[float]:
-    """When each call would end if nothing but conflicts held it up. The greatest is the critical path."""
+def finish_times(
+    claims: Iterable[Claim], durations: Iterable[float], not_before: Iterable[float] | None = None
+) -> list[float]:
+    """When each call would end if only conflicts and `not_before` held it up. The greatest is the critical path."""
     free_at: dict[str, float] = {}
+    earliest = iter(not_before or ())
     times = []
     for claim, duration in zip(claims, durations, strict=True):
-        end = max(free_at.get(probe, 0.0) for probe in claim.probes) + duration
+        end = max(next(earliest, 0.0), *(free_at.get(probe, 0.0) for probe in claim.probes)) + duration
         for mark in claim.marks:
             free_at[mark] = max(free_at.get(mark, 0.0), end)
         times.append(end)

@@ -2,12 +2,12 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from functools import update_wrapper
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from functools import WRAPPER_ASSIGNMENTS, update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload, runtime_checkable
 
-from abreast.core.calls import Arguments, Ask
+from abreast.core.calls import Arguments, Ask, Call, Output
 from abreast.core.declarations import EffectsOf, Resources, declare
 from abreast.core.effects import Effects
 from abreast.core.errors import DeclarationError
@@ -15,6 +15,9 @@ from abreast.core.validation import describe, schema_validator
 
 P = ParamSpec("P")
 R = TypeVar("R")
+# With these, `inspect` takes a tool for its function, so frameworks see whether it is async.
+_LIKE_A_FUNCTION = (*WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefaults__", "__globals__")
+Connector = Callable[[list[Call]], Awaitable[Sequence[Output]]]
 
 
 class Options(TypedDict, total=False):
@@ -73,7 +76,7 @@ class Tool:
         check_positive(f"Tool {name!r}", timeout=timeout, max_concurrency=max_concurrency)
         self.name = name
         self.description = description
-        self.parameters = {"type": "object", "properties": {}} | parameters
+        self.parameters: dict[str, Any] = {"type": "object", "properties": {}} | parameters
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
         self.read_only = read_only
@@ -82,6 +85,10 @@ class Tool:
         self.permission = permission
         self.timeout = timeout
         self.max_concurrency = max_concurrency
+        self.pool: Hashable = name
+        """Tools with the same pool share one `max_concurrency`."""
+        self.connector: Connector | None = None
+        """Sends several calls in one request. A batch whose tools all have the same connector goes through it."""
         self.retries = retries
         self.may_write = writes is not None or effects is not None
         """Whether a call can be a known side effect, for when its arguments are too broken to tell."""
@@ -115,7 +122,7 @@ class FunctionTool(Tool, Generic[P, R]):
         super().__init__(name, docstring if description is None else description, parameters, function, **options)
         self.validate = validate
         self.defaults = {}
-        update_wrapper(self, function, updated=())
+        update_wrapper(self, function, assigned=_LIKE_A_FUNCTION, updated=())
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self.function(*args, **kwargs)
@@ -127,7 +134,7 @@ class FunctionTool(Tool, Generic[P, R]):
         bound = copy.copy(self)
         bound.unbound = False
         bound.function = MethodType(self.function, instance)
-        update_wrapper(bound, bound.function, updated=())
+        update_wrapper(bound, bound.function, assigned=_LIKE_A_FUNCTION, updated=())
         return bound
 
 

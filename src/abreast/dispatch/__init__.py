@@ -1,0 +1,1 @@
+"""The one executor: validate, hooks, approve, run, budget."""

@@ -1,0 +1,47 @@
+"""Turns what a tool returns or raises into an `Output`."""
+
+import json
+from typing import Any
+
+from abreast.core.calls import File, Output
+from abreast.core.errors import ToolError
+
+
+def output_of(value: Any) -> Output:
+    if isinstance(value, str):
+        return Output(value)
+    if isinstance(value, Output):
+        return value
+    parts = value if isinstance(value, list | tuple) else (value,)
+    files = tuple(part for part in parts if isinstance(part, File))
+    if not files:
+        return Output(as_json(value))
+    texts = [part if isinstance(part, str) else as_json(part) for part in parts if not isinstance(part, File)]
+    return Output("\n".join(texts) or ", ".join(f"{file.name} ({file.media_type})" for file in files), files=files)
+
+
+def failure_of(error: BaseException) -> Output:
+    if isinstance(error, ToolError):
+        return Output(str(error), "error")
+    return Output(f"The tool raised {describe_error(error)}", "error")
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _plain(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, fallback=str)
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
+
+
+def as_json(value: Any) -> str:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError, RecursionError):
+        # The tool has done its work, so a result that JSON cannot hold is still a result.
+        return repr(value)

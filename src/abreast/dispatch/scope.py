@@ -1,0 +1,61 @@
+"""The state of a turn, and of each of its calls, that the executor works on."""
+
+import asyncio
+import itertools
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from abreast.core.calls import Ask, Call, Result
+from abreast.dispatch.admission import Admitted
+from abreast.dispatch.approvals import Approvals
+from abreast.dispatch.budget import Budget
+from abreast.dispatch.running import Run
+from abreast.dispatch.shared import Ticket
+from abreast.dispatch.threads import Inbox
+
+if TYPE_CHECKING:
+    from abreast.dispatch.convoys import Convoy
+    from abreast.dispatch.dispatcher import Dispatcher
+    from abreast.dispatch.executor import Executor
+
+
+@dataclass(slots=True)
+class Scope:
+    """What a turn's executor shares with the executors of its chains."""
+
+    dispatcher: "Dispatcher"
+    conversation: str | None
+    budget: Budget
+    loop: asyncio.AbstractEventLoop
+    inbox: Inbox
+    began: float
+    free_lanes: int
+    approvals: Approvals | None
+    queue: list[tuple[int, int, "Executor", "Slot"]] = field(default_factory=list)
+    """Calls that lack only a lane, earliest first."""
+    arrivals: "itertools.count[int]" = field(default_factory=itertools.count)
+    tasks: set["asyncio.Task[Any]"] = field(default_factory=set)
+    """Everything begun for this turn that has yet to end."""
+
+    def own(self, task: "asyncio.Task[Any]") -> None:
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    call: Call
+    admitted: Admitted
+    prepared: bool = False
+    """It came admitted, as a chain's link does: hooks, approval and a lane are for the calls that it makes."""
+    convoy: "Convoy | None" = None
+    settled: bool = False
+    approved: Ask | None = None
+    has_lane: bool = False
+    ticket: Ticket | None = None
+    run: Run | None = None
+    pending: "asyncio.Task[Any] | None" = None
+    """A hook or an approval that it is waiting for."""
+    started: float | None = None
+    unscreened: Result | None = None
+    result: Result | None = None
