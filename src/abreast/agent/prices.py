@@ -77,7 +77,7 @@ def price_of(model: str, base_url: str | None = None) -> ListPrice | None:
     format, _, name = model.partition(":")
     if format not in _PROVIDERS:
         name = model
-    sellers = [(None, base_url)] if base_url else []
+    sellers: list[tuple[str | None, str | None]] = [(None, base_url)] if base_url else []
     sellers += [(_PROVIDERS.get(format), None), (None, None), ("aws", None), ("openrouter", None)]
     for provider_id, url in sellers:
         with suppress(LookupError):

@@ -1,0 +1,165 @@
+"""`Model`: which model to ask, where, and with what settings."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import cached_property
+from importlib import import_module
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+from abreast import wire
+from abreast.agent.failures import ModelError, explain
+from abreast.agent.prices import ListPrice, Pricing, price_of
+from abreast.agent.providers.base import Provider
+from abreast.core.calls import Usage
+from abreast.core.errors import AbreastError, InputError, did_you_mean
+from abreast.core.tools import check_positive
+from abreast.wire.reply import FormatName, Message
+
+_PROVIDERS = {
+    "openai-chat": ("openai", "Chat"),
+    "openai-responses": ("openai", "Responses"),
+    "anthropic": ("anthropic", "Anthropic"),
+    "gemini": ("gemini", "Gemini"),
+    "bedrock": ("bedrock", "Bedrock"),
+}
+
+
+class Model:
+    """A model behind one of the five formats. Agents and threads may share one, and so its connections.
+
+    Args:
+        spec: `FORMAT:NAME`, such as `anthropic:claude-sonnet-4-5`.
+        base_url: A compatible server. It needs no key.
+        api_key: In place of the SDK's environment variable.
+        client: Your own SDK client, sync or async, in place of those two.
+        params: More fields for each request, as the provider spells them. None removes one of ours.
+        max_output_tokens: The most tokens in one reply.
+        context_window: In tokens, in place of the listed size.
+        price: Your own rates, in place of the listed ones.
+        retries: Further tries after a failure that may pass.
+        cache_breakpoints: Whether to mark the prefix for providers that cache only what is marked.
+    """
+
+    def __init__(
+        self,
+        spec: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: Any = None,
+        params: Mapping[str, Any] | None = None,
+        max_output_tokens: int | None = None,
+        context_window: int | None = None,
+        price: Pricing | None = None,
+        retries: int = 4,
+        cache_breakpoints: bool = True,
+    ) -> None:
+        self.spec = spec
+        self.format, self.name = _parse(spec)
+        check_positive("Model", max_output_tokens=max_output_tokens, context_window=context_window)
+        if not isinstance(retries, int) or retries < 0:
+            raise InputError(f"retries must be a whole number, 0 or more, not {retries!r}.")
+        if client is not None and (base_url or api_key):
+            raise InputError("A client has its own base URL and key. Pass either the client or those.")
+        self.base_url = base_url or str(getattr(client, "base_url", "")) or None
+        self.host = _host(self.base_url) if self.base_url else None
+        module, kind = _PROVIDERS[self.format]
+        provider = getattr(import_module(f"abreast.agent.providers.{module}"), kind)
+        self.provider: Provider = provider(self.name, self.base_url, api_key)
+        self.provider.breakpoints &= cache_breakpoints
+        if client is not None and not self.provider.accepts(client):
+            raise InputError(f"A {type(client).__name__} cannot speak {self.format}. Pass a client of that SDK.")
+        self.params = dict(params or {})
+        if taken := self.params.keys() & {self.provider.history_field, *self.provider.prefix("", [])}:
+            raise InputError(f"params cannot set {min(taken)!r}, which the agent fills in. Remove it.")
+        if capped := self.params.keys() & {"max_tokens", "max_completion_tokens", "max_output_tokens"}:
+            raise InputError(f"params cannot set {min(capped)!r}, which limits may lower. Use max_output_tokens=.")
+        self.max_output_tokens = max_output_tokens
+        self.context_window = context_window
+        self.retries = retries
+        self._price = price
+        self._client = client
+        self._connections: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[None, None]]] = {}
+
+    def __repr__(self) -> str:
+        return f"<Model {self.spec}>"
+
+    @cached_property
+    def listing(self) -> ListPrice | None:
+        """Loading the price list takes a moment, so nothing asks for it before the first request is out."""
+        return price_of(self.spec, self.base_url)
+
+    @property
+    def price(self) -> Pricing | None:
+        return self._price or self.listing
+
+    def cost(self, usage: Usage) -> float | None:
+        """US dollars for one request, or None if the price is unknown."""
+        if not usage.total_tokens:
+            return 0.0
+        return price.cost(usage) if (price := self.price) else None
+
+    def user_message(self, text: str) -> Message:
+        return self.provider.markable(wire.user_message(self.format, text))
+
+    async def stream(self, body: bytes, around: AbstractAsyncContextManager[Any] | None) -> AsyncGenerator[Any, None]:
+        """Send an encoded request once, and yield the raw events of the reply. Raises `ModelError`."""
+        begun = False
+        async with around or nullcontext():
+            try:
+                async with await self.provider.send(self._client or await self._own_client(), body) as events:
+                    async for event in events:
+                        begun = True
+                        yield event
+            except AbreastError:
+                raise
+            except Exception as error:
+                raise self.explain(error, begun) from error
+
+    def explain(self, error: Exception | str, begun: bool = True) -> ModelError:
+        variables = self.provider.key_variables
+        keys = [self.provider.api_key, getattr(self._client, "api_key", None), *map(os.environ.get, variables)]
+        secrets = [key for key in keys if isinstance(key, str) and len(key) >= 8]
+        server = f"the server at {self.host}" if self.host else f"the {self.format} API"
+        return explain(error, begun, model=self.name, server=server, key=variables[0], secrets=secrets)
+
+    async def _own_client(self) -> Any:
+        """One client for each event loop, since connections cannot move between loops."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._connections:
+            client = self.provider.connect()
+            keeper = self._keep(loop, client)
+            self._connections[loop] = client, keeper
+            await anext(keeper)
+        return self._connections[loop][0]
+
+    async def _keep(self, loop: asyncio.AbstractEventLoop, client: Any) -> AsyncGenerator[None, None]:
+        """asyncio finishes a suspended generator when it is collected or its loop ends, which closes the client."""
+        try:
+            yield
+        finally:
+            del self._connections[loop]
+            await self.provider.disconnect(client)
+
+
+def _parse(spec: object) -> tuple[FormatName, str]:
+    format, _, name = str(spec).partition(":")
+    if format not in _PROVIDERS or not name.strip():
+        hint = did_you_mean(format, _PROVIDERS) if name else ""
+        formats = ", ".join(_PROVIDERS)
+        raise InputError(f"{spec!r} does not name a model. Write FORMAT:NAME, where FORMAT is one of {formats}.{hint}")
+    return cast(FormatName, format), name.strip()
+
+
+def _host(base_url: str) -> str:
+    """The host and port, without the user, password and query that a URL may carry."""
+    try:
+        parts = urlsplit(base_url)
+        if parts.scheme in ("http", "https") and parts.hostname:
+            return f"{parts.hostname}:{parts.port}" if parts.port else parts.hostname
+    except ValueError as error:
+        raise InputError(f"The base URL is malformed ({error}). Write it like http://localhost:8080/v1.") from None
+    raise InputError("The base URL must start with http:// or https://, like http://localhost:8080/v1.")

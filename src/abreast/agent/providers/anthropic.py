@@ -1,0 +1,59 @@
+"""Messages, on the Anthropic SDK."""
+
+import os
+from typing import Any
+
+from abreast.agent.providers.base import NO_KEY, USUAL_MAX_OUTPUT, Events, Fields, Provider, Schemas, post
+from abreast.core.errors import needs_extra
+from abreast.wire.reply import Message
+
+with needs_extra("anthropic"):
+    import anthropic
+
+_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
+
+
+class Anthropic(Provider):
+    key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    needs_max_output = True
+
+    def __init__(self, name: str, base_url: str | None, api_key: str | None) -> None:
+        # The SDK adds /v1 itself, and people paste the URL that they give to OpenAI's.
+        super().__init__(name, base_url and base_url.rstrip("/").removesuffix("/v1"), api_key)
+        self.breakpoints = True
+
+    def prefix(self, system: str, tools: Schemas) -> Fields:
+        blocks = [{"type": "text", "text": system} | (_BREAKPOINT if self.breakpoints else {})]
+        return {"model": self.name, "stream": True, "tools": tools or None, "system": blocks if system else None}
+
+    def options(self, tools: Schemas, max_output: int | None, forced: str | None) -> Fields:
+        choice = {"type": "tool", "name": forced} if forced else {"type": "auto", "disable_parallel_tool_use": False}
+        return {"max_tokens": max_output or USUAL_MAX_OUTPUT, "tool_choice": choice if tools else None}
+
+    def markable(self, message: Message) -> Message:
+        return message | {"content": [{"type": "text", "text": message["content"]}]}
+
+    def marked(self, message: Message) -> Message:
+        *rest, last = message["content"]
+        return message | {"content": [*rest, last | _BREAKPOINT]}
+
+    def connect(self) -> Any:
+        # The loop makes the span for each request, so the SDK's own would count its tokens twice.
+        settings: dict[str, Any] = {"base_url": self.base_url, "open_telemetry": False}
+        client = anthropic.AsyncAnthropic(api_key=self.api_key, **settings)
+        if client.api_key or client.auth_token or client.credentials:
+            return client
+        if not (self.base_url or os.environ.get("ANTHROPIC_BASE_URL")):
+            raise self.missing_key()
+        client.api_key = NO_KEY
+        return client
+
+    async def disconnect(self, client: Any) -> None:
+        await client.close()
+
+    def accepts(self, client: Any) -> bool:
+        return any(kind.__module__ == "anthropic._base_client" for kind in type(client).__mro__)
+
+    async def send(self, client: Any, body: bytes) -> Events:
+        routed = type(client) not in (anthropic.Anthropic, anthropic.AsyncAnthropic)
+        return await post(anthropic, client, "/v1/messages", body, routed=routed)

@@ -1,0 +1,72 @@
+"""Chat Completions and Responses, on the OpenAI SDK."""
+
+import os
+import re
+from typing import Any, ClassVar
+
+from abreast.agent.providers.base import NO_KEY, Events, Fields, Provider, Schemas, post
+from abreast.core.errors import needs_extra
+from abreast.wire.reply import Message
+
+with needs_extra("openai"):
+    import openai
+
+
+class _OpenAI(Provider):
+    key_variables = ("OPENAI_API_KEY",)
+    path: ClassVar[str]
+
+    def connect(self) -> Any:
+        key = self.api_key or os.environ.get("OPENAI_API_KEY")
+        if not (key or self.base_url or os.environ.get("OPENAI_BASE_URL")):
+            raise self.missing_key()
+        return openai.AsyncOpenAI(api_key=key or NO_KEY, base_url=self.base_url)
+
+    async def disconnect(self, client: Any) -> None:
+        await client.close()
+
+    def accepts(self, client: Any) -> bool:
+        return isinstance(client, openai.OpenAI | openai.AsyncOpenAI)
+
+    async def send(self, client: Any, body: bytes) -> Events:
+        routed = type(client) not in (openai.OpenAI, openai.AsyncOpenAI)
+        return await post(openai, client, self.path, body, routed=routed, security={"bearer_auth": True})
+
+
+class Chat(_OpenAI):
+    path = "/chat/completions"
+
+    def prefix(self, system: str, tools: Schemas) -> Fields:
+        return {"model": self.name, "stream": True, "tools": tools or None}
+
+    def opening(self, system: str) -> list[Message]:
+        return [{"role": "system", "content": system}] if system else []
+
+    def options(self, tools: Schemas, max_output: int | None, forced: str | None) -> Fields:
+        # OpenAI's reasoning models refuse the old name, and several compatible servers know no other.
+        is_openai = not self.base_url or re.match(r"gpt-\d|o\d", self.name)
+        return {
+            "stream_options": {"include_usage": True},
+            "parallel_tool_calls": True if tools else None,
+            "max_completion_tokens" if is_openai else "max_tokens": max_output,
+            "tool_choice": forced and {"type": "function", "function": {"name": forced}},
+        }
+
+
+class Responses(_OpenAI):
+    path = "/responses"
+    history_field = "input"
+
+    def prefix(self, system: str, tools: Schemas) -> Fields:
+        return {"model": self.name, "stream": True, "instructions": system or None, "tools": tools or None}
+
+    def said(self, text: str) -> Message:
+        return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+
+    def options(self, tools: Schemas, max_output: int | None, forced: str | None) -> Fields:
+        return {
+            "store": False,
+            "parallel_tool_calls": True if tools else None,
+            "max_output_tokens": max_output,
+            "tool_choice": forced and {"type": "function", "name": forced},
+        }

@@ -1,0 +1,127 @@
+"""The state of a run while one process drives it, which the loop and its turns share."""
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from abreast.agent.encoding import pack
+from abreast.agent.events import AgentEvent
+from abreast.agent.journal import Journal
+from abreast.agent.limits import ANSWER_TOKENS, SHORTEST_REPLY, Meter
+from abreast.agent.prompt import BYTES_PER_TOKEN, Prompt
+from abreast.agent.providers.base import USUAL_MAX_OUTPUT
+from abreast.agent.run import Run, Step, StepKind
+from abreast.agent.tracing import Spans
+from abreast.agent.window import CHARACTERS_PER_TOKEN, Window
+from abreast.core.calls import Usage
+from abreast.dispatch.budget import MIN_RESULT, Budget
+from abreast.dispatch.turn import Turn
+from abreast.wire.reply import Reply
+
+if TYPE_CHECKING:
+    from abreast.agent.agent import Agent
+
+_NO_REPLY = "(Waiting for the user.)"
+"""Stands between two messages from the user's side, which Bedrock and Mistral refuse."""
+
+
+@dataclass(slots=True, frozen=True)
+class Request:
+    run: Run
+    input_tokens: int
+    """An estimate."""
+    max_output_tokens: int | None
+
+
+AroundRequest = Callable[[Request], AbstractAsyncContextManager[Any]]
+"""Entered before each try at a request, and left when its stream ends. A `ModelError` passes through it."""
+
+
+class Sitting:
+    def __init__(
+        self,
+        agent: "Agent",
+        run: Run,
+        journal: Journal,
+        meter: Meter,
+        emit: Callable[[AgentEvent], None],
+        spans: Spans | None,
+    ) -> None:
+        self.agent = agent
+        self.run = run
+        self.journal = journal
+        self.meter = meter
+        self.emit = emit
+        self.spans = spans
+        self.prompt = Prompt(agent.model, run.system, run.tools)
+        for step in run.steps:
+            self.prompt.add(step)
+        self.window = Window(agent.model, self.prompt)
+        self.turn: Turn | None = None
+        self.stopping = False
+        self.must_answer = False
+        """Whether the next turn is kept for the final answer."""
+
+    def check(self) -> None:
+        """Leave the loop if the run was stopped at a moment when there was nothing to cancel."""
+        if self.stopping:
+            raise asyncio.CancelledError
+
+    def add(self, step: Step) -> None:
+        self.meter.charge(step.usage, step.cost)
+        self.prompt.add(step)
+        self.journal.add(step)
+
+    def say(self, kind: StepKind, text: str) -> None:
+        messages = [self.agent.model.user_message(text)]
+        if self.prompt.awaits_reply and kind != "compaction":
+            messages.insert(0, self.agent.model.provider.said(_NO_REPLY))
+        self.add(Step(kind, text, pack(messages)))
+
+    def send(self, prompt: Prompt, max_output: int | None, forced: str | None = None) -> AsyncGenerator[Any, None]:
+        """The events of one try at a request. `replied` must follow."""
+        self.check()
+        if self.spans:
+            self.spans.request_sent()
+        hook = self.agent.around_request
+        around = hook(Request(self.run, prompt.tokens, max_output)) if hook else None
+        return self.agent.model.stream(prompt.body(max_output, forced), around)
+
+    def replied(self, prompt: Prompt, reply: Reply, step: Step | None = None) -> None:
+        """Bill a request: on its step if the reply joins the history, and otherwise as an expense."""
+        if self.spans:
+            self.spans.replied(reply)
+        model = self.agent.model
+        if reply.messages and not reply.usage.total_tokens:  # The server counts nothing, and limits must still hold.
+            guess = Usage(prompt.tokens, int(len(pack(reply.messages)) / BYTES_PER_TOKEN))
+            self.meter.charge(guess, model.cost(guess))
+        if step or reply.usage.total_tokens:
+            step = step or Step("expense")
+            step.usage = reply.usage
+            step.cost = model.cost(reply.usage) if reply.usage.total_tokens else None
+            self.add(step)
+
+    def max_output(self) -> int | None:
+        """The cap for the next reply, or None where the provider's own will do."""
+        model, tokens = self.agent.model, self.prompt.tokens
+        allowed = self.meter.output_room(tokens)
+        if self.agent.answer and not self.must_answer:
+            # This reply is paid for twice: now, and as input to the turn that is kept for the answer.
+            allowed = (self.meter.output_room(2 * tokens) - ANSWER_TOKENS) / 2
+        if allowed == math.inf and not (model.max_output_tokens or model.provider.needs_max_output):
+            return None
+        return int(
+            min(model.max_output_tokens or USUAL_MAX_OUTPUT, max(min(allowed, self.window.left), SHORTEST_REPLY))
+        )
+
+    def budget(self) -> Budget:
+        """Results get at most half of the context that is left, and never the tokens kept for the answer."""
+        usual = self.agent.dispatcher.budget
+        tokens = self.window.left / 2
+        if self.agent.answer:
+            tokens = min(tokens, self.meter.output_room(self.prompt.tokens) - ANSWER_TOKENS)
+        characters = max(tokens * CHARACTERS_PER_TOKEN, MIN_RESULT)
+        return usual if characters >= usual.per_turn else Budget(usual.per_result, int(characters))
