@@ -74,7 +74,7 @@ SETTINGS = {
     "store": Setting(text, "PATH", "where runs are kept (default: in your data folder)"),
     "system": Setting(text, "TEXT", "the system prompt"),
     "context_window": Setting(count, "TOKENS", "the model's context size, if abreast does not know it"),
-    "max_turns": Setting(count, "N", "stop after this many model turns"),
+    "max_turns": Setting(count, "N", "stop after this many model turns (default: 1000)"),
     "max_tokens": Setting(count, "N", "stop after this many tokens"),
     "max_cost": Setting(amount, "DOLLARS", "stop after spending this much"),
     "max_time": Setting(amount, "SECONDS", "stop after this long"),

@@ -56,7 +56,10 @@ def say(text: str = "") -> None:
 
 def say_json(data: Any) -> None:
     """Print the answer as JSON. It is ASCII, so it holds nothing that a terminal would act on."""
-    say(json.dumps(data, indent=2 if stdout().isatty() else None))
+    from abreast import wire
+
+    text = wire.dumps(data)
+    say(json.dumps(json.loads(text), indent=2) if stdout().isatty() else text)
 
 
 def warn(message: str) -> None:

@@ -3,11 +3,12 @@
 import argparse
 import os
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 from abreast.cli import output
-from abreast.cli.options import ALLOW_LEVELS, DEST_PREFIX, SETTINGS
+from abreast.cli.options import ALLOW_LEVELS, DEST_PREFIX, LIMITS, SETTINGS
 from abreast.cli.settings_file import FILE_NAME, SettingsFile, config_folder, read_settings, trust_state
 from abreast.core.errors import InputError
 
@@ -29,7 +30,7 @@ class Settings:
     store: str | None = None
     system: str | None = None
     context_window: int | None = None
-    max_turns: int | None = None
+    max_turns: int = 1000
     max_tokens: int | None = None
     max_cost: float | None = None
     max_time: float | None = None
@@ -43,14 +44,14 @@ class Settings:
         return self.model
 
 
-def load_settings(args: argparse.Namespace, workspace: Path | None = None) -> Settings:
-    """The settings for a command whose parser went through `add_settings`. `workspace` replaces "here"."""
+def load_settings(args: argparse.Namespace) -> Settings:
+    """The settings for a command whose parser went through `add_settings`."""
     own = config_folder() / FILE_NAME
     user = read_settings(own).values if own.exists() else {}
     config: Path | None = args.config.absolute() if args.config else None
     named = read_settings(config).values if config else {}
-    given = _given(args)
-    base = _merged(Settings(workspace or Path.cwd(), config=config), user)
+    given = given_options(args)
+    base = _merged(Settings(Path.cwd(), config=config), user)
     root = _merged(base, named, given).workspace
     found = root / FILE_NAME
     if found.is_file() and not any(path and path.exists() and found.samefile(path) for path in (own, config)):
@@ -61,7 +62,7 @@ def load_settings(args: argparse.Namespace, workspace: Path | None = None) -> Se
     return replace(settings, workspace=settings.workspace.resolve())
 
 
-def _given(args: argparse.Namespace) -> dict[str, Any]:
+def given_options(args: argparse.Namespace) -> dict[str, Any]:
     values = {name: value for name in SETTINGS if (value := getattr(args, DEST_PREFIX + name, None)) is not None}
     for name in values.keys() & {"tools", "mcp"}:
         values[name] = [path.absolute() for path in values[name]]
@@ -98,15 +99,14 @@ def _permitted(file: SettingsFile, base: Settings) -> dict[str, Any]:
     if not ignored or (state := trust_state(file)) == "trusted":
         return file.values
     why = "or a file that it names has changed since you trusted it" if state == "changed" else "is not trusted"
-    output.warn(f"Ignoring {', '.join(ignored)}: {file.path} {why}. Read it, then run `abreast trust` in that folder.")
+    _warn_once(f"Ignoring {', '.join(ignored)}: {file.path} {why}. Read it, then run `abreast trust` in that folder.")
     return narrowing
+
+
+_warn_once = cache(output.warn)
 
 
 def _narrows(name: str, value: Any, base: Settings) -> bool:
     if name == "allow":
         return ALLOW_LEVELS.index(value) <= ALLOW_LEVELS.index(base.allow)
-    if name in ("max_tokens", "max_cost", "max_time", "max_turns"):
-        # With no limit chosen, turns still have a default one, which an untrusted file must not raise.
-        limit = getattr(base, name)
-        return bool(name != "max_turns" if limit is None else value <= limit)
-    return False
+    return name in LIMITS and bool(value <= (getattr(base, name) or value))

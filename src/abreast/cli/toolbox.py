@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from abreast.cli import output
 from abreast.cli.settings import Settings
@@ -14,6 +14,10 @@ from abreast.cli.settings_file import config_folder
 from abreast.core.errors import AbreastError, InputError, did_you_mean
 from abreast.core.tools import Tool, ToolLike
 from abreast.dispatch.dispatcher import Dispatcher
+
+if TYPE_CHECKING:
+    from abreast.tools.mcp.servers import McpServers
+    from abreast.tools.workspace import Workspace
 
 
 @contextmanager
@@ -27,15 +31,16 @@ def open_dispatcher(
         if builtins:
             # A user's tool takes the place of a built-in one with the same name.
             taken = {tool.name for tool in own}
-            tools += [tool for tool in _workspace_tools(settings, sources, stack) if tool.name not in taken]
-        tools += [_servers(path, settings, stack) for path in settings.mcp]
+            tools += [tool for tool in stack.enter_context(_workspace(settings, sources)) if tool.name not in taken]
+        if settings.mcp:
+            tools.append(stack.enter_context(_servers(settings)))
         chosen = {
             "max_concurrency": settings.max_concurrency,
             "timeout": settings.tool_timeout,
             "context_window": settings.context_window,
         }
         options = {name: value for name, value in chosen.items() if value is not None} | options
-        allowed = settings.allow_tool + tuple(tool.name for tool in own if settings.allow == "all")
+        allowed = settings.allow_tool + tuple(tool.name for tool in own if _is_allowed(tool, settings.allow))
         dispatcher = Dispatcher(tools, allow_tools=allowed, **options)
         for name in settings.allow_tool:
             if name not in dispatcher.tools:
@@ -43,11 +48,21 @@ def open_dispatcher(
         yield dispatcher
 
 
-def _workspace_tools(settings: Settings, sources: list[Path], stack: ExitStack) -> Iterable[Tool]:
+def _is_allowed(tool: Tool, allow: str) -> bool:
+    """Whether --allow covers a user's own tool. `writes` covers those that name what they write."""
+    return allow == "all" or (allow == "writes" and tool.writes is not None and tool.permission is None)
+
+
+def _workspace(settings: Settings, sources: list[Path]) -> "Workspace":
+    from platformdirs import user_data_path
+
     from abreast.tools.shell import Rules
     from abreast.tools.workspace import workspace
 
-    protected = [*sources, *settings.mcp, config_folder(), *filter(None, [settings.config])]
+    # Each of these is run or obeyed by a later command: a store holds the options that its runs resume with.
+    protected = [*sources, *settings.mcp, config_folder(), user_data_path("abreast"), *filter(None, [settings.config])]
+    if settings.store:
+        protected += [Path(settings.store + suffix).absolute() for suffix in ("", "-wal", "-shm", "-journal")]
     return workspace(
         settings.workspace,
         allow=settings.allow,
@@ -57,14 +72,10 @@ def _workspace_tools(settings: Settings, sources: list[Path], stack: ExitStack) 
     )
 
 
-def _servers(path: Path, settings: Settings, stack: ExitStack) -> ToolLike:
+def _servers(settings: Settings) -> "McpServers":
     from abreast.tools.mcp import mcp_servers
 
-    servers = stack.enter_context(mcp_servers(path, allow=settings.allow))
-    servers.current_tools()
-    for problem in servers.problems:
-        output.warn(str(problem))
-    return servers
+    return mcp_servers(list(settings.mcp), allow=settings.allow, root=settings.workspace, on_problem=output.warn)
 
 
 def load_tools(paths: Iterable[Path]) -> tuple[list[Tool], list[Path]]:

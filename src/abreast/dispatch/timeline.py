@@ -10,7 +10,7 @@ from abreast.core.calls import Call
 from abreast.core.text import columns, counted, safe_line
 
 _STYLES = {"dim": "2", "bold": "1", "ok": "32", "running": "36", "error": "31", "denied": "33", "interrupted": "35"}
-_LONGEST_LABEL = 48
+_LONGEST_LABEL = 40
 _ROOM_FOR_NOTES = 40
 
 

@@ -1,0 +1,100 @@
+"""What `run` and `resume` share: drive the agent, take follow-ups, and turn the outcome into an exit status."""
+
+import argparse
+import asyncio
+import shlex
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+from abreast.agent.agent import Agent
+from abreast.agent.limits import Limits
+from abreast.agent.model import Model
+from abreast.agent.run import Run
+from abreast.agent.store import Store
+from abreast.cli import output
+from abreast.cli.output import Exit
+from abreast.cli.prompts import Person
+from abreast.cli.run_view import RunView
+from abreast.cli.screen import Screen, on_interrupt, person_is_there
+from abreast.cli.settings import Settings
+from abreast.cli.toolbox import open_dispatcher
+from abreast.core.errors import AbreastError
+from abreast.core.text import safe_text
+
+_SYSTEM = "You work in the folder {folder}, through the tools given. End with a brief account of the outcome."
+_LIMITS = ("max_turns", "max_tokens", "max_cost", "timeout")
+
+
+async def converse(
+    args: argparse.Namespace, settings: Settings, meta: dict[str, Any], message: str | None, run_id: str | None = None
+) -> int:
+    """Start a run with `message` as its task, or resume one with it."""
+    model = Model(settings.required_model(), base_url=settings.base_url, context_window=settings.context_window)
+    screen = Screen()
+    person = Person(screen) if person_is_there() else None
+    view = RunView(screen, settings.workspace)
+    on_one_terminal = screen.live and output.stdout().isatty()
+    takes_follow_ups = person and on_one_terminal and not (args.json or args.once)
+    with Store(settings.store) as store, open_dispatcher(settings, approve=person) as dispatcher:
+        agent = Agent(
+            model,
+            dispatcher,
+            system=settings.system or _SYSTEM.format(folder=settings.workspace),
+            store=store,
+            limits=Limits(settings.max_turns, settings.max_tokens, settings.max_cost, settings.max_time),
+            ask=person.clarify if person else None,
+        )
+        while True:
+            active = agent.start(message, resume=run_id, on_event=view, meta=meta)
+            run, run_id, turns_before = active.run, active.run.id, active.run.turn_count
+            # The run keeps the error, and it is told below with the way to go on.
+            with on_interrupt(active.stop) as signals, view.bars.shown(), suppress(AbreastError):
+                await active
+            if not takes_follow_ups or run.status not in ("done", "stopped") or set(signals) - {signal.SIGINT}:
+                break
+            if not (message := await _follow_up(screen, run)):
+                break
+        screen.end_line()
+        if args.json:
+            output.say_json(run.as_json())
+        elif run.output and not (on_one_terminal and run.turn_count > turns_before):
+            output.say(safe_text(run.output))
+        view.close(run)
+        if run.status != "done":
+            output.warn(_what_now(run, settings, store))
+    return _exit_status(run, view, signals)
+
+
+async def _follow_up(screen: Screen, run: Run) -> str | None:
+    screen.lines("")
+    stopped = "Stopped. " if run.status == "stopped" else ""
+    reading = asyncio.create_task(screen.read_line(f"{stopped}Follow up, or press Enter to leave\n> "))
+    with on_interrupt(reading.cancel):
+        await asyncio.wait([reading])
+    return None if reading.cancelled() else reading.result()
+
+
+def _what_now(run: Run, settings: Settings, store: Store) -> str:
+    cause = run.error or f"The run is not done: {run.explanation}."
+    with suppress(AbreastError):  # A store that failed may not hold the run.
+        store.load(run.id)
+        words = ["abreast", "resume", run.id, *(["--store", settings.store] if settings.store else [])]
+        return f"{cause} To go on: {shlex.join(words)}"
+    return cause
+
+
+def _exit_status(run: Run, view: RunView, signals: list[int]) -> int:
+    if run.status == "stopped":
+        return 128 + signals[0] if signals else Exit.STOPPED
+    if run.status in _LIMITS:
+        return Exit.LIMIT
+    if run.status != "done":
+        return Exit.FAILED
+    return Exit.OK if all(call.effects.safe for call, _ in view.undone) else Exit.INCOMPLETE
+
+
+def text_of(argument: str | None) -> str | None:
+    """A task or message. `-` is standard input."""
+    return sys.stdin.buffer.read().decode("utf-8-sig", "replace") if argument == "-" else argument

@@ -1,0 +1,54 @@
+"""`abreast exec`."""
+
+import argparse
+from pathlib import Path
+
+from abreast import wire
+from abreast.cli import inputs, options, output
+from abreast.cli.output import Exit
+from abreast.cli.prompts import Person
+from abreast.cli.screen import Screen, on_interrupt, person_is_there
+from abreast.cli.settings import load_settings
+from abreast.cli.toolbox import open_dispatcher
+from abreast.cli.turn_view import LiveBars, relative, timeline
+from abreast.core.text import safe_line, safe_text
+from abreast.dispatch.timeline import label_of, paint
+from abreast.dispatch.turn import Turn
+
+_RESULT_FIELDS = ("id", "name", "status", "text", "started", "finished")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    inputs.add_file(parser)
+    options.add_json(parser)
+    options.add_settings(parser, *options.TOOLS)
+
+
+async def main(args: argparse.Namespace) -> int:
+    settings = load_settings(args)
+    screen = Screen()
+    bars = LiveBars(screen, settings.workspace)
+    with inputs.reading(args.file) as data:
+        response = wire.recorded(data)
+    with open_dispatcher(settings, approve=Person(screen) if person_is_there() else None) as dispatcher:
+        turn = dispatcher.start(response, on_event=bars)
+        with on_interrupt(turn.stop) as signals, bars.shown():
+            await turn
+        screen.end_line()
+        if args.json:
+            results = [{field: getattr(result, field) for field in _RESULT_FIELDS} for result in turn.results]
+            output.say_json({"messages": turn.messages, "results": results})
+        else:
+            _show(turn, settings.workspace)
+    return 128 + signals[0] if signals else Exit.OK
+
+
+def _show(turn: Turn, root: Path) -> None:
+    width, color = output.width(), output.colored()
+    if turn.text.strip():
+        output.say(safe_text(turn.text).strip() + "\n")
+    outcomes = list(zip(turn.calls, turn.results, strict=True))
+    for call, result in outcomes:
+        output.say(paint(safe_line(relative(f"{call.position} {label_of(call)}", root), width), "bold", color))
+        output.say("".join(f"  {line}\n" for line in safe_text(result.text).splitlines()))
+    output.say("\n".join(timeline(outcomes, turn.waits, root, width, color)) if outcomes else "No tool was called.")

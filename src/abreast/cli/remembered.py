@@ -1,0 +1,60 @@
+"""The options that a run keeps, so that `abreast resume ID` needs none."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from abreast.agent.run import Run
+from abreast.cli.options import DEST_PREFIX, SETTINGS
+from abreast.cli.settings import Settings, given_options
+from abreast.core.errors import InputError
+
+_KEY = "command_line"
+_SECRET = "(not stored)"
+_LIFTED = {"max_turns": "max_turns", "max_tokens": "max_tokens", "timeout": "max_time"}
+
+
+def remember(args: argparse.Namespace, settings: Settings) -> dict[str, Any]:
+    """A run's `meta`. Settings from files are left out, so that they and their trust are read afresh."""
+    options = given_options(args) | {"workspace": settings.workspace, "base_url": _storable(settings.base_url)}
+    kept = {name: _plain(value) for name, value in options.items() if value and name not in ("store", "model")}
+    return {_KEY: kept | ({"config": str(settings.config)} if settings.config else {})}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def _storable(base_url: str | None) -> str | None:
+    try:
+        parts = urlsplit(base_url or "")
+    except ValueError:
+        return _SECRET
+    return _SECRET if "@" in parts.netloc or parts.query else base_url
+
+
+def recall(args: argparse.Namespace, run: Run) -> None:
+    """Fill in the options that were not given again."""
+    options = run.meta.get(_KEY, {}) | {"model": run.model}
+    # Resuming says to pass the limit that ended the run. One on cost starts again instead.
+    options.pop(_LIFTED.get(run.status), None)
+    if (config := options.pop("config", None)) and not args.config:
+        args.config = Path(config)
+    for name, value in options.items():
+        if value != _SECRET and getattr(args, DEST_PREFIX + name, None) is None:
+            convert = SETTINGS[name].convert
+            setattr(args, DEST_PREFIX + name, list(map(convert, value)) if SETTINGS[name].many else convert(value))
+
+
+def check_server(run: Run, settings: Settings) -> None:
+    """A history that went to one server must not go to the provider's own just because the URL was left out."""
+    if run.meta.get(_KEY, {}).get("base_url") == _SECRET and not settings.base_url:
+        raise InputError(f"The base URL of run {run.id} may hold a key, so it was not stored. Pass --base-url again.")
+
+
+def workspace_of(run: Run) -> Path | None:
+    folder = run.meta.get(_KEY, {}).get("workspace")
+    return Path(folder) if folder else None

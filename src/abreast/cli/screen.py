@@ -1,0 +1,114 @@
+"""The terminal while work goes on: lasting lines, a region that is redrawn below them, and questions."""
+
+import asyncio
+import os
+import select
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+
+from abreast.cli import output
+
+_CLEAR_BELOW = "\r\x1b[J"
+
+
+def person_is_there() -> bool:
+    """Whether a question would be seen and could be answered. A background job's would stop the job."""
+    if os.name != "posix" or sys.stdin is None or not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    try:
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except OSError:
+        return False  # It is not this process's own terminal.
+
+
+@contextmanager
+def on_interrupt(stop: Callable[[], object]) -> Iterator[list[int]]:
+    """Call `stop` on Ctrl-C, SIGTERM or a closed terminal. Yields the signals that have come."""
+    loop = asyncio.get_running_loop()
+    received: list[int] = []
+
+    def handle(number: int, frame: object) -> None:
+        received.append(number)
+        loop.call_soon_threadsafe(stop)
+
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    # A signal that was ignored at launch, as under nohup, stays ignored.
+    before = {n: signal.signal(n, handle) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Screen:
+    """Writes to standard error. Text must be safe already."""
+
+    def __init__(self) -> None:
+        self.live = output.is_terminal(sys.stderr)
+        self.color = output.colored(sys.stderr)
+        self.mid_line = False
+        self._drawn = False
+        self._floor = asyncio.Lock()
+
+    @property
+    def width(self) -> int:
+        return output.width(sys.stderr)
+
+    def write(self, text: str) -> None:
+        """Add text that stays."""
+        if text:
+            self.clear()
+            print(text, end="", file=sys.stderr, flush=True)
+            self.mid_line = not text.endswith("\n")
+
+    def end_line(self) -> None:
+        if self.mid_line:
+            self.write("\n")
+
+    def lines(self, *lines: str) -> None:
+        self.end_line()
+        self.write("".join(f"{line}\n" for line in lines))
+
+    def redraw(self, lines: Sequence[str]) -> None:
+        """Replace the region. The cursor rests on a blank line above it, so that a tool's own prints survive."""
+        if not self.live or self.mid_line or self._floor.locked():
+            return
+        lines = lines[: max(os.get_terminal_size(sys.stderr.fileno()).lines - 2, 1)]
+        body = "".join(f"\n{line}" for line in lines)
+        print(f"{_CLEAR_BELOW}{body}\r\x1b[{len(lines)}A", end="", file=sys.stderr, flush=True)
+        self._drawn = True
+
+    def clear(self) -> None:
+        if self._drawn:
+            print(_CLEAR_BELOW, end="", file=sys.stderr, flush=True)
+            self._drawn = False
+
+    @asynccontextmanager
+    async def asking(self) -> AsyncIterator[None]:
+        """Hold the screen for one question. What was typed before it appeared is no answer to it."""
+        import termios
+
+        async with self._floor:
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            yield
+
+    async def read_line(self, prompt: str) -> str | None:
+        """The next line typed, or None at the end of input. Running calls go on meanwhile."""
+        self.end_line()
+        self.write(prompt)
+        loop = asyncio.get_running_loop()
+        typed = asyncio.Event()
+        loop.add_reader(sys.stdin, typed.set)
+        try:
+            await typed.wait()
+        finally:
+            loop.remove_reader(sys.stdin)
+        data = piece = os.read(sys.stdin.fileno(), 65536)
+        while piece and select.select([sys.stdin], [], [], 0)[0]:  # The further lines of a paste.
+            data += (piece := os.read(sys.stdin.fileno(), 65536))
+        line = data.decode(errors="replace")
+        self.mid_line = not line.endswith("\n")
+        return line.strip() if line else None
