@@ -1,4 +1,7 @@
-"""A small MCP server on the official SDK, run as a program. It appends what it is asked to the file $DESK_LOG."""
+"""A small MCP server on the official SDK, run as a program. It appends what it is asked to the file $DESK_LOG.
+
+Its arguments are the transport, a method to refuse (which confines it to one era of the protocol), and a port.
+"""
 
 import asyncio
 import json
@@ -7,6 +10,7 @@ import sys
 
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.shared.exceptions import MCPError
 from mcp.types import ToolAnnotations
 
 server = MCPServer("desk", log_level="ERROR")
@@ -107,7 +111,12 @@ async def grow(ctx: Context) -> str:
 
 if __name__ == "__main__":
     log("start")
-    if sys.argv[1:]:
-        server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
-    else:
-        server.run()
+    transport, refused, *port = sys.argv[1:] or ["stdio", ""]
+
+    async def one_era(context, call_next):
+        if context.method == refused:
+            raise MCPError(code=-32601, message="Method not found")
+        return await call_next(context)
+
+    server.middleware.append(one_era)
+    server.run(transport, **({"host": "127.0.0.1", "port": int(port[0])} if port else {}))

@@ -54,6 +54,8 @@ def call(id, name):
         if len(slow_calls) > 1:
             writing.acquire()  # Two at once deadlock it for good.
         threading.Timer(0.2, finish_slow, [id]).start()
+    elif name == "three":
+        text(id, "cut \ud83d")
     elif name == "refuse":
         send(id=id, error={"code": -32000, "message": "not today"})
     else:
@@ -78,16 +80,16 @@ if "hangs" in faults:
 if "meets" in faults:
     while open(os.environ["DESK_LOG"]).read().count("start") < 3:  # noqa: SIM115
         time.sleep(0.01)
-for line in sys.stdin:
+for number, line in enumerate(sys.stdin):
     request = json.loads(line)
     method, params = request["method"], request.get("params") or {}
     if method == "initialize":
         about = {"capabilities": {"tools": {"listChanged": True}}, "serverInfo": {"name": "rough", "version": "1"}}
         send(id=request["id"], result={"protocolVersion": "2025-06-18", **about})
+    elif number == 0:
+        sys.exit("Error: expected initialize")  # As servers on some older SDKs do.
     elif method == "tools/list":
         send(id=request["id"], result=page(params.get("cursor")))
     elif method == "tools/call":
         call(request["id"], params["name"])
-    elif "id" in request:
-        send(id=request["id"], error={"code": -32601, "message": "Method not found"})
 os._exit(0)

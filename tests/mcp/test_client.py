@@ -76,9 +76,9 @@ def test_a_program_that_never_closes_leaves_no_process(log):
     assert not log.alive()
 
 
-@pytest.mark.parametrize("program", ["rough", "desk"])
+@pytest.mark.parametrize("program", [["rough"], ["desk", "stdio", "initialize"]], ids=["handshake", "2026"])
 async def test_a_new_tool_is_found_and_the_prompt_stays_the_same(serve, log, program):
-    source = serve(s=log.entry(program))
+    source = serve(s=log.entry(*program))
     dispatcher = Dispatcher(source)
     schemas, before = dispatcher.schemas("anthropic"), source.current_tools()
     assert source.current_tools() is before
@@ -153,33 +153,63 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-async def test_http_through_a_restart(serve, log):
+@pytest.fixture
+def web_desk(log):
+    """A port, and a function that starts desk.py on it in place of the one before."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     processes = []
 
-    async def launch():
-        command = [sys.executable, HERE / "desk.py", str(port)]
-        processes.append(subprocess.Popen(command, env={"DESK_LOG": str(log.path)}, stderr=subprocess.DEVNULL))
-        await until(lambda: listening(port))
-
-    try:
-        await launch()
-        source = serve(desk={"url": f"http://127.0.0.1:{port}/mcp"}, lost={"url": f"http://127.0.0.1:{port}/other"})
-        dispatcher = Dispatcher(source)
-        turn = await dispatcher.run(
-            batch(*[("mcp__desk__meet", {"count": 3})] * 3, ("mcp__desk__big", {"size": 2**21}))
-        )
-        assert statuses(turn) == ["ok"] * 4
-        assert len(source.problems) == 1 and "HTTP 404" in source.problems[0]
-        assert statuses(await dispatcher.run(batch("mcp__desk__crash"))) == ["interrupted"]
-        processes[0].wait()
-        (result,) = (await dispatcher.run(batch(("mcp__desk__file_ticket", {"title": "down"})))).results
-        assert result.status == "error" and "Not run" in result.text
-        await launch()
-        assert statuses(await dispatcher.run(batch(("mcp__desk__file_ticket", {"title": "up"})))) == ["ok"]
-        assert [log.count("crash"), log.count("file_ticket")] == [1, 1]
-    finally:
+    def end():
         for process in processes:
             process.kill()
             process.wait()
+
+    async def launch(transport, refused=""):
+        end()
+        command = [sys.executable, HERE / "desk.py", transport, refused, str(port)]
+        processes.append(subprocess.Popen(command, env={"DESK_LOG": str(log.path)}, stderr=subprocess.DEVNULL))
+        await until(lambda: listening(port))
+
+    yield port, launch
+    end()
+
+
+@pytest.mark.parametrize(("transport", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
+async def test_http_through_a_restart(serve, log, web_desk, transport, path):
+    port, launch = web_desk
+    await launch(transport)
+    source = serve(desk={"url": f"http://127.0.0.1:{port}/{path}"}, lost={"url": f"http://127.0.0.1:{port}/other"})
+    dispatcher = Dispatcher(source)
+    size = 2**21 if path == "mcp" else 10
+    turn = await dispatcher.run(batch(*[("mcp__desk__meet", {"count": 3})] * 3, ("mcp__desk__big", {"size": size})))
+    assert statuses(turn) == ["ok"] * 4
+    assert len(source.problems) == 1 and "HTTP 404" in source.problems[0]
+    assert statuses(await dispatcher.run(batch("mcp__desk__crash"))) == ["interrupted"]
+    await until(lambda: not listening(port))
+    await dispatcher.run(batch("mcp__desk__list_tickets"))
+    (result,) = (await dispatcher.run(batch(("mcp__desk__file_ticket", {"title": "down"})))).results
+    assert result.status == "error" and "Not run" in result.text
+    await launch(transport)
+    assert statuses(await dispatcher.run(batch(("mcp__desk__file_ticket", {"title": "up"})))) == ["ok"]
+    assert [log.count("crash"), log.count("file_ticket")] == [1, 1]
+
+
+async def test_a_forgotten_http_session_is_replaced(serve, log, web_desk):
+    port, launch = web_desk
+    await launch("streamable-http", "server/discover")
+    dispatcher = Dispatcher(serve(desk={"url": f"http://127.0.0.1:{port}/mcp"}))
+    file_ticket = batch(("mcp__desk__file_ticket", {"title": "again"}))
+    assert statuses(await dispatcher.run(file_ticket)) == ["ok"]
+    await launch("streamable-http", "server/discover")
+    assert "no longer knows this session" in (await dispatcher.run(file_ticket)).results[0].text
+    assert statuses(await dispatcher.run(file_ticket)) == ["ok"] and log.count("file_ticket") == 2
+
+
+async def test_half_an_emoji_breaks_nothing_in_either_direction(serve, log):
+    source = serve(r=log.entry("rough"))
+    turn = await Dispatcher(source, timeout=10).run(
+        batch("mcp__r__slow", "mcp__r__three", ("mcp__r__two", {"a": "\ud83d"}))
+    )
+    assert statuses(turn) == ["ok", "ok", "error"] and turn.results[1].text == "cut ?"
+    assert log.count("start") == 1 and source.problems == []

@@ -44,15 +44,30 @@ def servers(installed, desk):
         yield source
 
 
-@pytest.mark.parametrize("format", wire.FORMATS)
-async def test_the_errand_is_one_turn_that_each_provider_accepts(servers, repository, desk, format):
-    dispatcher, filed = Dispatcher(defer=servers), desk.count("file_ticket")
-    ask = Say("On it.", [Use("tool_call", entries(*errand(repository)), id="call_parent")])
+async def converse(format, dispatcher, ask):
+    """One turn of calls, whose history the strict server must accept."""
     with ScriptedModel([ask, "Filed."]) as model, pytest.MonkeyPatch.context() as patch:
         for name, value in model.env.items():
             patch.setenv(name, value)
         await Agent(f"{format}:{CLIENTS[format]}", dispatcher).run("Read two files, check git, file a ticket.")
-    assert not model.refusals and len(model.requests) == 2 and desk.count("file_ticket") == filed + 1
+    assert not model.refusals and len(model.requests) == 2
+    return model
+
+
+@pytest.mark.parametrize("format", wire.FORMATS)
+async def test_a_signed_batch_is_accepted_too(servers, repository, format):
+    ask = Say(calls=[Use("tool_call", entries(*errand(repository)))], reasoning="All four at once.")
+    model = await converse(format, Dispatcher(defer=servers), ask)
+    text = "".join(result.text for result in model.requests[1].results)
+    assert text.index("alpha") < text.index("beta") < text.index("a.txt") < text.index("Two files")
+
+
+@pytest.mark.parametrize("format", wire.FORMATS)
+async def test_the_errand_is_one_turn_that_each_provider_accepts(servers, repository, desk, format):
+    dispatcher, filed = Dispatcher(defer=servers), desk.count("file_ticket")
+    ask = Say("On it.", [Use("tool_call", entries(*errand(repository)), id="call_parent")])
+    model = await converse(format, dispatcher, ask)
+    assert desk.count("file_ticket") == filed + 1
     assert not [name for name in model.requests[0].tools if name.startswith("mcp__")]
     results = model.requests[1].results
     for result, words in zip(results, ("alpha", "beta", "a.txt", "Two files"), strict=True):

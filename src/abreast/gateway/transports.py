@@ -27,8 +27,8 @@ TOKEN_VARIABLE = "ABREAST_GATEWAY_TOKEN"
 async def serve_stdio(server: Server[Any], stdin: TextIO | None = None, stdout: TextIO | None = None) -> None:
     """Serve one host until it closes the input. Given no streams, it keeps tools' prints off the process's own."""
     lines = cast("anyio.AsyncFile[str]", _lines(stdin)) if stdin else None
-    async with stdio_server(lines, anyio.wrap_file(stdout) if stdout else None) as streams:
-        await server.run(*streams, server.create_initialization_options())
+    async with stdio_server(lines, anyio.wrap_file(stdout) if stdout else None) as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 async def _lines(stream: TextIO) -> AsyncIterator[str]:

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 from abreast.core.errors import DeclarationError, InputError, needs_extra
 from abreast.core.tools import Tool
@@ -144,7 +144,7 @@ def mcp_servers(
     """
     if allow not in get_args(Allow):
         raise DeclarationError(f"mcp_servers: allow must be 'reads', 'writes' or 'all', not {allow!r}.")
-    sources = config if isinstance(config, list | tuple) else [config]
+    sources: Sequence[Any] = config if isinstance(config, list | tuple) else [config]
     if not all(isinstance(source, str | os.PathLike | Mapping) for source in sources):
         raise DeclarationError("mcp_servers takes the path of a JSON file, a dict, or a list of those.")
     return McpServers(sources, allow, os.path.abspath(root), on_problem)

@@ -3,7 +3,8 @@
 import asyncio
 import contextvars
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -70,16 +71,17 @@ class Session:
                 await self._current.wait()
 
     def _on_end(self) -> None:
-        self.ended = True
-        self._stale.set()
+        if self.client:  # Until then, the request that fails says so.
+            self.ended = True
+            self._stale.set()
 
     async def _live(self) -> None:
         limit = self._server.startup_timeout
         alarm = asyncio.get_running_loop().call_later(limit, self._give_up)
-        me = types.Implementation(name="abreast", version=version("abreast"))
         try:
             with self._scope:
-                async with Client(self.link.open(), client_info=me, cache=None) as client:
+                async with AsyncExitStack() as stack:
+                    client = await self._connect(stack)
                     self._on_tools(await self._list(client))
                     alarm.cancel()
                     self.client = client
@@ -90,12 +92,25 @@ class Session:
                         await self._keep_current(client)
                         group.cancel_scope.cancel()
         except Exception as error:
-            self._failure = self._explain(error)
+            self._failure = self._explain(_cause(error))
         finally:
             alarm.cancel()
             self.ended = True
             self._current.set()
             self._settled.set()
+
+    async def _connect(self, stack: AsyncExitStack) -> Client:
+        me = types.Implementation(name="abreast", version=version("abreast"))
+        client = partial(Client, client_info=me, cache=None)
+        if self._server.transport != "http":
+            # The handshake comes first, because the newer probe hangs or kills servers on older SDKs.
+            try:
+                return await stack.enter_async_context(client(self.link.open(), mode="legacy"))
+            except Exception as error:
+                cause = _cause(error)
+                if not isinstance(cause, MCPError) or cause.code == types.CONNECTION_CLOSED:
+                    raise
+        return await stack.enter_async_context(client(self.link.open()))
 
     def _give_up(self) -> None:
         said = self.link.last_words()
@@ -107,8 +122,6 @@ class Session:
         self.end()
 
     def _explain(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
         server, status = self._server, self.link.http_status
         if isinstance(error, FileNotFoundError):
             missing = server.quote(str(error.filename or server.command[0]))
@@ -202,6 +215,10 @@ class Session:
             self._report(f"offers {name!r} with a broken schema ({fault}), so that tool is left out.")
             return False
         return True
+
+
+def _cause(error: BaseException) -> BaseException:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _pages(client: Client, meta: dict[str, Any] | None) -> list[types.Tool]:

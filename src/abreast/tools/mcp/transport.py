@@ -1,6 +1,7 @@
 """Opens the SDK's transport to a server, and notes what goes wrong on it."""
 
 import asyncio
+import json
 import logging
 import os
 import threading
@@ -13,6 +14,9 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+from pydantic import ValidationError
 
 from abreast.tools.mcp.background import THREAD_NAME
 from abreast.tools.mcp.config import Server
@@ -116,6 +120,15 @@ async def _finished(thread: threading.Thread) -> None:
         await asyncio.sleep(0.005)
 
 
+def _mended(error: ValidationError) -> SessionMessage | Exception:
+    """The SDK drops a message whose text was cut inside an emoji, as JavaScript may cut it, and the call hangs."""
+    try:
+        line = json.dumps(json.loads(error.errors()[0]["input"]), ensure_ascii=False).encode(errors="replace")
+        return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
+    except (ValueError, TypeError, RecursionError):
+        return error
+
+
 class _Watched:
     """A read stream that shows each item to an observer before the SDK sees it, and tells when it ends."""
 
@@ -129,6 +142,8 @@ class _Watched:
 
     async def __anext__(self) -> Any:
         item = await anext(self._stream)
+        if isinstance(item, ValidationError):
+            item = _mended(item)
         self._on_message(item if isinstance(item, Exception) else item.message)
         return item
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import mcp_types as types
+from pydantic_core import to_json
 
 from abreast.core.calls import Arguments, Call, Output
 from abreast.core.errors import DeclarationError, ToolError, did_you_mean
@@ -116,6 +117,10 @@ class Upstream:
     async def _send(
         self, name: str, arguments: Arguments, reads_only: bool, calls: int = 1, meta: dict[str, Any] | None = None
     ) -> types.CallToolResult:
+        try:
+            to_json(arguments)  # The SDK would lose the whole session, and every call in it, to this.
+        except ValueError:
+            raise ToolError("Not run: an argument holds half of a surrogate pair, or is otherwise not JSON.") from None
         context = CURRENT.get()
         timeout = self._server.timeout or (context.dispatcher.timeout if context else None)
         progress = context.progress if context else lambda message: None
