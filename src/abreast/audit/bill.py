@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from typing import Any
 
-from abreast.agent.prices import price_of
+from abreast.agent.prices import Price, price_of
 from abreast.audit.findings import KINDS
 from abreast.audit.log import LoggedTurn
 from abreast.audit.terms import values
@@ -12,6 +13,8 @@ from abreast.core.calls import Usage
 
 _CHARACTERS_PER_TOKEN = 4
 _MAX_ADVICE = 4
+_BAND = 8_000
+"""The sizes at which list prices rise, such as 128,000, 200,000 and 272,000 tokens, are multiples of this."""
 
 
 @dataclass(slots=True)
@@ -87,7 +90,7 @@ def tokens_written(turn: LoggedTurn) -> int:
     return max(turn.usage.output_tokens, (len(turn.text) + turn.thought + arguments) // _CHARACTERS_PER_TOKEN)
 
 
-def charge(bill: Bill, turns: list[LoggedTurn], avoidable: list[LoggedTurn]) -> None:
+def charge(bill: Bill, turns: list[LoggedTurn], avoidable: set[LoggedTurn]) -> None:
     """Add tokens and money.
 
     To drop a request saves the sending of its input, and none of its output. Where the log uses a prompt cache, what
@@ -108,5 +111,15 @@ def charge(bill: Bill, turns: list[LoggedTurn], avoidable: list[LoggedTurn]) -> 
 def _cost(model: str | None, usage: Usage) -> float | None:
     if not usage.total_tokens:
         return 0.0
-    price = price_of(model) if model else None
-    return price.cost(usage) if price else None
+    rates = _rates(model, (max(usage.input_tokens - 1, 0) // _BAND + 1) * _BAND) if model else None
+    return rates.cost(usage) if rates else None
+
+
+@lru_cache(maxsize=4096)
+def _rates(model: str, size: int) -> Price | None:
+    """The rates for requests of about this size. To price each request from the list would double an audit's time."""
+    if (listed := price_of(model)) is None:
+        return None
+    fresh, read, written = (listed.cost(Usage(size, 0, *cached)) for cached in ((0, 0), (size, 0), (0, size)))
+    output = listed.cost(Usage(size, size)) - fresh
+    return Price(*(cost * 1e6 / size for cost in (fresh, output, read, written)))

@@ -4,7 +4,6 @@ It is an estimate that errs toward "no". A result is *quiet* if it only says tha
 stands in for the model's look at it. Any other result is *news*, which only a read may pass.
 """
 
-import posixpath
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -13,16 +12,24 @@ from abreast.audit.log import LoggedCall
 from abreast.audit.terms import (
     MAX_TERMS,
     Known,
+    Subject,
     excerpt,
     first_line_asked,
     folded,
+    last_sentence,
     mention,
+    subject_of,
     terms_of,
     written,
 )
 
-Kind = Literal["user", "value", "lines", "outcome", "decision", "undeclared", "limit"]
+Kind = Literal["user", "value", "follow-up", "outcome", "decision", "undeclared", "limit"]
 
+_MIN_DISCUSSION = 40
+"""Characters before a reply's last sentence. Fewer are a mere "Good."."""
+_TROUBLE = re.compile(
+    r"(?<!\S)(?:\[errno|error:?|failed|no such|not found|denied|cannot|could not|invalid)(?![\w./])", re.I
+)
 _HIDES_STATUS = re.compile(r"[|;\n]")
 _FOUND_NOTHING = re.compile(r"\s*(?:$|\[\]\s*$|no (?:matches|files|results)|found 0 )", re.I)
 _REPORTS_ERROR = re.compile(r'\s*(?:error\b|<tool_use_error>|\{\s*"error":\s*"|\{\s*"success":\s*false)', re.I)
@@ -49,6 +56,7 @@ class Batch:
     def __init__(self, known: Known, prompt: bytes = b"") -> None:
         self.calls: list[LoggedCall] = []
         self._results: list[tuple[LoggedCall, bytes]] = []
+        self._subjects: dict[LoggedCall, Subject] = {}
         self._known = known
         self._prompt = prompt
         self._setback: Dependency | None = None
@@ -78,7 +86,7 @@ class Batch:
         if decision and decision.kind != "undeclared":
             return decision
         terms = terms_of(call) if self._results else []
-        return self._borrowed(terms) or self._follow_up(call, terms) or decision
+        return self._borrowed(terms) or self._follow_up(call) or decision
 
     def _decision(self, call: LoggedCall) -> Dependency | None:
         """A side effect is chosen in the light of all news, and a read in the light of a command's output."""
@@ -103,23 +111,41 @@ class Batch:
                     return _shown("value", "first appears in", term, earlier, at)
         return None
 
-    def _follow_up(self, call: LoggedCall, terms: list[bytes]) -> Dependency | None:
-        """A read that a result points to, though its words were known before."""
-        if not call.only_reads:
+    def _follow_up(self, call: LoggedCall) -> Dependency | None:
+        """A read that a result probably led to, though its words were known before."""
+        if not (call.only_reads and self._results):
             return None
-        line = first_line_asked(call)
-        for name in dict.fromkeys(posixpath.basename(term) for term in terms if b"." in posixpath.basename(term)):
-            for earlier, result in self._results:
-                at = result.find(name)
-                if line and (at >= 0 or name in written(earlier)):
-                    return Dependency("lines", f"line {line} may come from what {earlier.name} returned", earlier, line)
-                if at >= 0 and earlier.role == "search" and name not in self._prompt:
-                    return _shown("value", "is pointed to by", name, earlier, at)
+        subject, line = self._subject(call), first_line_asked(call)
+        for earlier, result in self._results:
+            if earlier.only_reads and (again := subject.shared(self._subject(earlier))):
+                return Dependency("follow-up", f"it takes a second look at `{_text(again)}`", earlier, _text(again))
+            if line and any(name in result for name in subject.files):
+                return Dependency("follow-up", f"line {line} may come from what {earlier.name} returned", earlier, line)
+            leads = subject.sought + (subject.files if earlier.role == "search" else [])
+            for lead in leads if earlier.only_reads else ():
+                if (at := result.find(lead)) >= 0 and lead not in self._prompt:
+                    return _shown("follow-up", "is pointed to by", lead, earlier, at)
+        return None
+
+    def _subject(self, call: LoggedCall) -> Subject:
+        if call not in self._subjects:
+            self._subjects[call] = subject_of(call)
+        return self._subjects[call]
+
+    def reaction(self, text: str) -> Dependency | None:
+        """A reply that discusses the news before it says what comes next has probably been steered by it."""
+        news = next((call for call in self._news if call.role != "unknown"), None)
+        if news and len(text.strip()) - len(last_sentence(text)) >= _MIN_DISCUSSION:
+            return Dependency("decision", f"the reply first discusses what {news.name} returned", news)
         return None
 
 
+def _text(term: bytes) -> str:
+    return term[:200].decode("utf-8", "ignore")
+
+
 def _shown(kind: Kind, verb: str, term: bytes, call: LoggedCall, at: int) -> Dependency:
-    text = term[:200].decode("utf-8", "ignore")
+    text = _text(term)
     line = excerpt(call.result or "", at)
     start = line.lower().find(text)
     text = line[start : start + len(text)] if start >= 0 else text
@@ -128,7 +154,9 @@ def _shown(kind: Kind, verb: str, term: bytes, call: LoggedCall, at: int) -> Dep
 
 def has_failed(call: LoggedCall) -> bool:
     """Many formats have no flag for an error, so its usual wordings count too."""
-    return call.failed or bool(_REPORTS_ERROR.match(call.result or ""))
+    result = call.result or ""
+    edit_failed = call.role == "edit" and result[:1] != "{" and _TROUBLE.search(result[:200].partition("\n")[0])
+    return call.failed or bool(edit_failed or _REPORTS_ERROR.match(result))
 
 
 def _setback(call: LoggedCall) -> Dependency | None:

@@ -8,10 +8,10 @@ from itertools import groupby, pairwise
 
 from abreast.audit.dependency import has_failed
 from abreast.audit.findings import Finding, label
-from abreast.audit.joining import Group
+from abreast.audit.joining import MAX_TURN_CALLS, Group
 from abreast.audit.log import LoggedCall, LoggedTurn
 from abreast.audit.table import files_of
-from abreast.audit.terms import MAX_DEPTH, terms_of, values
+from abreast.audit.terms import MAX_DEPTH, last_sentence, terms_of, values
 from abreast.core.text import counted
 
 _INTENT = re.compile(
@@ -24,10 +24,10 @@ _AWAITS_USER = re.compile(r"\?|\b(?:if|once|when|after|unless|until|please|confi
 _NUDGE = re.compile(
     r"\W*(?:(?:yes|ok(?:ay)?|please|continue|go (?:on|ahead)|proceed|do it|do that|keep going|then|now|so)\b\W*)*", re.I
 )
-_SENTENCE_END = re.compile(r"(?<=[.!:])\s+|\n")
 _CUT = re.compile(
-    r"results (?:are )?truncated|truncated output|output truncated|\btruncated\]|limit reached|\d more (?:files|results"
-    r"|matches)|\"(?:has_?more|truncated)\": ?true|\"next_?(?:cursor|page_?token)\": ?\"[^\"]",
+    r"^Total output lines: \d+|results (?:are )?truncated|truncated output|output truncated|\btruncated\]"
+    r"|limit reached|\d more (?:files|results|matches)"
+    r'|"(?:has_?more|truncated)": ?true|"next_?(?:cursor|page_?token)": ?"[^"]',
     re.I,
 )
 _LOOK_AHEAD = 30
@@ -78,7 +78,7 @@ def _evidence(earlier: LoggedTurn, later: LoggedTurn) -> str:
 def _narration(turn: LoggedTurn, following: list[LoggedTurn]) -> Iterator[Finding]:
     if turn.calls or turn.aborted:
         return
-    sentence = _SENTENCE_END.split(turn.text.strip()[-300:].replace("\u2019", "'"))[-1]
+    sentence = last_sentence(turn.text).replace("\u2019", "'")
     if not _INTENT.match(sentence) or _AWAITS_USER.search(sentence):
         return
     message = f"The reply ends with “{sentence}” and makes no call."
@@ -153,7 +153,7 @@ def _copied(data: object, used: set[str], depth: int = 0) -> list[str]:
 
 
 def _cut_listings(turn: LoggedTurn, following: list[LoggedTurn]) -> Iterator[Finding]:
-    for call in turn.calls:
+    for call in turn.calls[:MAX_TURN_CALLS]:
         result = call.result or ""
         is_listing = call.role == "search" or (call.role in ("read", "unknown") and _is_json_listing(call))
         cut = _CUT.search(f"{result[:100]}\n{result[-300:]}") if is_listing and not has_failed(call) else None

@@ -42,6 +42,8 @@ def _conflicts(turn: LoggedTurn) -> Iterator[str]:
         claim = logged_claim(call.effects)
         if (other := index.latest_conflict(claim, position)) is not None:
             verb = "both write" if claim.writes and index.claims[other].writes else "read and write"
-            name = (claim.contested(index.claims[other]) or "").removeprefix("file:")
+            key = claim.contested(index.claims[other]) or ""
+            names = (*call.effects.writes, *call.effects.reads, *turn.calls[other].effects.writes)
+            name = next((name for name in names if name.casefold() == key), key).removeprefix("file:")
             yield f"Calls {other + 1} ({turn.calls[other].name}) and {position + 1} ({call.name}) {verb} {name}."
         index.add(position, claim)

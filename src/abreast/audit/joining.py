@@ -64,4 +64,4 @@ def _dependency(batch: Batch, turn: LoggedTurn) -> Dependency | None:
             if found.kind != "undeclared":
                 return found
             undeclared = found
-    return undeclared
+    return batch.reaction(turn.text) or undeclared

@@ -14,6 +14,7 @@ from abreast.core.schedule import ClaimIndex
 from abreast.core.tools import Tool
 
 C = TypeVar("C")
+MAX_PARTITION_CALLS = 1_000
 
 
 def same_turn(a: object, b: object, *, result: object = None, context: str = "", tools: Iterable[Tool] = ()) -> bool:
@@ -41,6 +42,11 @@ def why_wait(
 
 def partition(calls: Iterable[C], *, context: str = "", tools: Iterable[Tool] = ()) -> tuple[list[C], list[C]]:
     """The calls to ask for now, and those that must wait, each in order. Calls are as for `same_turn`."""
+    calls = list(calls)
+    if len(calls) > MAX_PARTITION_CALLS:
+        raise InputError(
+            f"partition() takes at most {MAX_PARTITION_CALLS:,} calls, not {len(calls):,}. Split the list."
+        )
     table, batch = EffectsTable(tools), _batch(context)
     now: list[C] = []
     later: list[C] = []

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from abreast.audit.bill import Bill, charge, tokens_written
@@ -27,6 +27,7 @@ class Report:
     log: Log
     groups: list[Group]
     findings: list[Finding]
+    avoidable: set[LoggedTurn]
     bill: Bill
     as_run: dict[LoggedTurn, tuple[Timed, list[float]]]
     """Each turn's times, and when its calls ended."""
@@ -35,6 +36,16 @@ class Report:
 
     def as_one(self, group: Group) -> Timed:
         return joined([self.as_run[turn][0] for turn in group.turns], self.overhead)
+
+    def as_it_could(self, group: Group) -> tuple[Timed, list[float]]:
+        """Joined turns run abreast. Any other stays as it ran, so the difference is the habits' alone."""
+        if len(group.turns) > 1:
+            times = self.as_one(group)
+            return times, ends_abreast(times)
+        times, ends = self.as_run[group.turns[0]]
+        if group.turns[0] in self.avoidable:
+            return replace(times, model=max(0.0, times.model - self.overhead)), ends
+        return times, ends
 
     def as_json(self) -> dict[str, Any]:
         about = {"file": self.log.file, "agent": self.log.agent, "place_unit": self.log.unit}
@@ -68,10 +79,10 @@ def audit_log(log: Log, table: EffectsTable) -> Report:
     findings.sort(key=lambda finding: finding.turns[0].number)
     as_run = {turn: timed(turn, log.agent) for turn in turns}
     overhead = request_overhead([(tokens_written(turn), times.model) for turn, (times, _) in as_run.items()])
-    report = Report(log, groups, findings, _counts(log, groups, findings), as_run, overhead)
-    avoidable = [turn for finding in findings for turn in finding.avoidable]
+    avoidable = {turn for finding in findings for turn in finding.avoidable}
+    report = Report(log, groups, findings, avoidable, _counts(log, groups, findings), as_run, overhead)
     charge(report.bill, turns, avoidable)
-    _time(report, avoidable)
+    _time(report)
     return report
 
 
@@ -110,14 +121,14 @@ def _counts(log: Log, groups: list[Group], findings: list[Finding]) -> Bill:
     return bill
 
 
-def _time(report: Report, avoidable: list[LoggedTurn]) -> None:
+def _time(report: Report) -> None:
     bill = report.bill
-    waiting = dict.fromkeys(("as_run", "one_by_one", "hermes", "abreast"), 0.0)
+    bill.waiting = waiting = dict.fromkeys(("as_run", "one_by_one", "hermes", "abreast"), 0.0)
     for times, ends in report.as_run.values():
         bill.seconds += times.model + times.waiting(ends)
         waiting["as_run"] += times.waiting(ends)
         waiting["one_by_one"] += sum(times.durations)
         waiting["hermes"] += times.waiting(ends_hermes(times))
         waiting["abreast"] += times.waiting(ends_abreast(times))
-    bill.waiting = waiting
-    bill.seconds_avoidable = sum(min(report.overhead, report.as_run[turn][0].model) for turn in avoidable)
+    could = sum(times.model + times.waiting(ends) for times, ends in map(report.as_it_could, report.groups))
+    bill.seconds_avoidable = max(0.0, bill.seconds - could)

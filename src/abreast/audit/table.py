@@ -37,6 +37,8 @@ _CHECK = re.compile(
     r"|(?:go|cargo|npm|pnpm|yarn|bun|mise|mvn|gradle|dotnet|swift|just)(?: run)? "
     r"(?:test|build|check|vet|lint|clippy|typecheck))\b"
 )
+_MAX_LEVELS = 100
+"""A deeper resource is taken for its ancestor at this depth."""
 _OPAQUE = barrier("it may do anything")
 
 
@@ -95,6 +97,7 @@ def files_of(names: Iterable[str]) -> list[str]:
 
 
 def _key(name: str) -> str:
+    name = "/".join(name.split("/", _MAX_LEVELS)[:_MAX_LEVELS])
     return ALL_FILES + name[len(FILE) :].casefold().rstrip("/") if name.startswith(FILE) else key_of(name)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from abreast.audit.log import LoggedCall
 
@@ -26,6 +27,11 @@ _ID_NAME = re.compile(r"(?:^|_)ids?$|[a-z]I[dD]s?$|number$|^(?:line|page|cursor)
 _LATER_LINES = re.compile(
     r"sed -n ['\"]?(?!1,)(\d+)|tail -n ?\+(\d+)|NR ?>=? ?(\d+)|-L ?(\d+)|head -(\d+).{0,200}\| ?tail"
 )
+_FILE_NAME = re.compile(rb"(?<![\w.-])[\w-]++(?:\.[a-z]\w*+)++(?!/)")
+_SOUGHT = re.compile(rb"(?<![\w/-])[a-z_]\w{3,}+(?![/-]|\.\w)")
+_REVISION = re.compile(rb"\b(?:[0-9a-f]{7,40}|\d{2,}|\w++\.{2,3}\w+)\b")
+_SENTENCE_END = re.compile(r"(?<=[.!:])\s+|\n")
+_MAX_SUBJECT = 2_000
 _WORD_BYTES = frozenset(b"abcdefghijklmnopqrstuvwxyz0123456789_")
 _MAX_NEAR_MISSES = 30
 
@@ -75,6 +81,37 @@ def terms_of(call: LoggedCall) -> list[bytes]:
         whole += _COMPOUND.findall(text)
         words += _WORD.findall(text)
     return [term for term in dict.fromkeys(whole + words) if not (call.command and term in _SHELL_WORDS)]
+
+
+class Subject(NamedTuple):
+    """What a read is about."""
+
+    files: list[bytes]
+    """The names of files, without their folders."""
+    sought: list[bytes]
+    """The words that a search looks for."""
+    revisions: list[bytes]
+    """In a command: commits, ranges of them, and the numbers of pull requests and the like."""
+
+    def shared(self, other: "Subject") -> bytes | None:
+        return next((term for mine, theirs in zip(self, other, strict=True) for term in mine if term in theirs), None)
+
+
+def subject_of(call: LoggedCall) -> Subject:
+    subject = Subject([], [], [])
+    for name, value in values(call.arguments):
+        text = _FLAG.sub(b" ", folded(value[:_MAX_SUBJECT])) if call.command else folded(value[:_MAX_SUBJECT])
+        if call.command or "path" in name.lower():
+            subject.files.extend(_FILE_NAME.findall(text))
+        if call.role == "search" and (call.command or name in ("pattern", "query")):
+            subject.sought.extend(word for word in _SOUGHT.findall(text) if word not in _SHELL_WORDS)
+        if call.command and text.startswith((b"git ", b"gh ")):
+            subject.revisions.extend(_REVISION.findall(text))
+    return subject
+
+
+def last_sentence(text: str) -> str:
+    return _SENTENCE_END.split(text.strip()[-300:])[-1]
 
 
 def first_line_asked(call: LoggedCall) -> str | None:

@@ -1,6 +1,7 @@
 """`abreast audit`: what the habits in an agent's logs cost."""
 
 import argparse
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,8 @@ def main(args: argparse.Namespace) -> int:
     if args.html:
         check_target(args.html)
     table = _table(load_settings(args))
+    # A log is a great many small objects with no cycles, which the collector would otherwise walk again and again.
+    gc.set_threshold(50_000)
     page = Page()
     survey = Survey(args.logs, table, keeps_json=args.json, page=page if args.html else None)
     other = Survey(args.compare, table, keeps_json=args.json) if args.compare else None

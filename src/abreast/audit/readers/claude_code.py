@@ -20,6 +20,8 @@ class ClaudeCodeReader:
 
     @staticmethod
     def recognises(row: Row) -> bool:
+        if "leafUuid" in row or row.get("type") == "file-history-snapshot":
+            return True
         return row.get("type") in ("user", "assistant") and isinstance(row.get("message"), dict)
 
     def feed(self, place: int, row: Row) -> None:

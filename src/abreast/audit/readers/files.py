@@ -19,7 +19,7 @@ from abreast.audit.readers.pi import PiReader
 from abreast.core.errors import InputError
 
 MAX_LOG_BYTES = 2_000_000_000
-_SUFFIXES = (".jsonl", ".json", ".ndjson")
+_SUFFIXES = (".jsonl", ".json", ".ndjson", ".db")
 _SQLITE = b"SQLite format 3\0"
 _READERS = (ClaudeCodeReader, CodexReader, PiReader)
 _ROWS_TO_RECOGNISE = 2_000
@@ -51,7 +51,7 @@ def _files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
 
 def _read(file: str) -> Iterator[Log]:
     if os.path.isdir(file):
-        raise InputError(f"{file} holds no .jsonl or .json file.")
+        raise InputError(f"{file} holds no .jsonl, .json or .db file.")
     if os.path.getsize(file) > MAX_LOG_BYTES:
         raise InputError(f"{file} is over {MAX_LOG_BYTES:,} bytes. Split it by lines.")
     with open(file, "rb") as data:
@@ -59,7 +59,7 @@ def _read(file: str) -> Iterator[Log]:
         if head.startswith(_SQLITE):
             from abreast.audit.readers.store import read_store
 
-            yield from read_store(file)
+            yield from read_store(file, head)
             return
         text = io.TextIOWrapper(data, json.detect_encoding(head), errors="replace")
         set_aside: Counter[str] = Counter()

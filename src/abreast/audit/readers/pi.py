@@ -14,6 +14,8 @@ class PiReader:
 
     @staticmethod
     def recognises(row: Row) -> bool:
+        if row.get("type") == "session" and "cwd" in row:
+            return True
         return row.get("type") == "message" and isinstance(row.get("message"), dict)
 
     def feed(self, place: int, row: Row) -> None:

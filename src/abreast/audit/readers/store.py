@@ -1,16 +1,18 @@
 """abreast's own runs, which record each call's effects and exact times."""
 
-import os
 from collections.abc import Iterator
 
 from abreast.agent.run import Run, Step
-from abreast.agent.store import Store, StoreError
+from abreast.agent.store import APPLICATION_ID, Store, StoreError
 from abreast.audit.log import Log, LoggedCall, LoggedTurn
 from abreast.core.calls import Call
 from abreast.core.errors import InputError
 
 
-def read_store(file: str | os.PathLike[str]) -> Iterator[Log]:
+def read_store(file: str, header: bytes) -> Iterator[Log]:
+    # Checked before it is opened, since a store would set up an empty database as its own.
+    if int.from_bytes(header[68:72]) != APPLICATION_ID:
+        raise InputError(f"{file} is another program's database, not an abreast store.")
     try:
         with Store(file) as store:
             if not (summaries := store.runs()):

@@ -1,5 +1,6 @@
 """What the page's script draws."""
 
+from dataclasses import replace
 from typing import Any
 
 from abreast.audit.bill import Bill
@@ -8,7 +9,7 @@ from abreast.audit.findings import KINDS, Finding, summary
 from abreast.audit.joining import Group
 from abreast.audit.log import LoggedCall, LoggedTurn
 from abreast.audit.report import Report
-from abreast.audit.timing import Timed, ends_abreast, joined
+from abreast.audit.timing import Timed, ends_abreast
 from abreast.cli.audit_figures import POLICIES, duration, figures, notes
 from abreast.core.text import safe_line, safe_text
 
@@ -40,7 +41,7 @@ def bill_data(bill: Bill) -> Data:
 
 def log_data(report: Report) -> Data:
     log = report.log
-    avoidable = {turn for finding in report.findings for turn in finding.avoidable}
+    report = report if report.bill.seconds else _with_nominal_times(report)
     places = {call: (turn.number, index) for turn in log.turns for index, call in enumerate(turn.calls)}
     return {
         "file": safe_line(log.file),
@@ -48,39 +49,30 @@ def log_data(report: Report) -> Data:
         "unit": log.unit,
         "timed": bool(report.bill.seconds),
         "bill": bill_data(report.bill),
-        "turns": [_turn(report, turn, turn in avoidable) for turn in log.turns],
-        "groups": [_group(report, group, group.turns[0] in avoidable) for group in report.groups],
+        "turns": [_turn(report, turn) for turn in log.turns],
+        "groups": [_group(report, group) for group in report.groups],
         "findings": [_finding(finding, places) for finding in report.findings],
     }
 
 
-def _times(report: Report, turn: LoggedTurn) -> tuple[Timed, list[float]]:
-    if report.bill.seconds:
-        return report.as_run[turn]
-    times = Timed(1.0, turn.calls, [1.0] * len(turn.calls), [_NOMINAL_CALL] * len(turn.calls))
-    return times, ends_abreast(times)
+def _with_nominal_times(report: Report) -> Report:
+    nominal = {t: Timed(1.0, t.calls, [1.0] * len(t.calls), [_NOMINAL_CALL] * len(t.calls)) for t in report.log.turns}
+    return replace(report, as_run={turn: (times, ends_abreast(times)) for turn, times in nominal.items()}, overhead=1.0)
 
 
-def _overhead(report: Report) -> float:
-    return report.overhead if report.bill.seconds else 1.0
-
-
-def _turn(report: Report, turn: LoggedTurn, avoidable: bool) -> Data:
-    return _layout(*_times(report, turn)) | {
+def _turn(report: Report, turn: LoggedTurn) -> Data:
+    return _layout(*report.as_run[turn]) | {
         "number": turn.number,
         "place": turn.place,
-        "avoidable": avoidable,
+        "avoidable": turn in report.avoidable,
         "prompt": None if turn.prompt is None else _clipped(turn.prompt, _WORDS_CHARACTERS),
         "text": _clipped(turn.text, _WORDS_CHARACTERS),
         "calls": [_call(call) for call in turn.calls],
     }
 
 
-def _group(report: Report, group: Group, is_narration: bool) -> Data:
-    times = joined([_times(report, turn)[0] for turn in group.turns], _overhead(report))
-    if is_narration:
-        times.model = max(0.0, times.model - _overhead(report))
-    return _layout(times, ends_abreast(times)) | {
+def _group(report: Report, group: Group) -> Data:
+    return _layout(*report.as_it_could(group)) | {
         "first": group.turns[0].number,
         "last": group.turns[-1].number,
         "apart": safe_line(group.apart.reason) if group.apart else None,

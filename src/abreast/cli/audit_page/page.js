@@ -6,6 +6,7 @@ const card = (title, aside, ...body) =>
   el("section.card", null, el("header", null, el("h2", null, title), aside), ...body);
 const meter = (share, kind) =>
   el("div.meter", null, el(`i.${kind}`, { style: { width: `${Math.min(share, 1) * 100}%` } }));
+const fileName = (log) => log.file.split(/[\\/]/).at(-1);
 const button = (text, onclick, props) => el("button", { type: "button", onclick, ...props }, text);
 
 function headline(bill) {
@@ -123,7 +124,7 @@ class Findings {
 
 function timelineCard(log, timeline, picker) {
   const key = (kind, name) => el("span", null, el(`i.dot.${kind}`), name);
-  const controls = el("div.controls", null, picker || el("span.file", { title: log.file }, log.file.split(/[\\/]/).at(-1)),
+  const controls = el("div.controls", null, picker || el("span.file", { title: log.file }, fileName(log)),
     button("−", () => timeline.zoom(1 / 2), { ariaLabel: "Zoom out" }),
     button("+", () => timeline.zoom(2), { ariaLabel: "Zoom in" }),
     button("Fit", () => timeline.view(0, Infinity)));
@@ -136,7 +137,7 @@ function timelineCard(log, timeline, picker) {
 function main() {
   const { total, logs } = DATA;
   const [timelineSlot, findingsSlot] = [el("div"), el("div")];
-  const option = (log) => el("option", null, `${log.bill.used} → ${log.bill.needed} turns · ${log.file.slice(-70)}`);
+  const option = (log) => el("option", null, `${log.bill.used} → ${log.bill.needed} turns · ${fileName(log)}`);
   const picker = logs.length > 1 && el("select", { ariaLabel: "Log", onchange: () => choose(logs[picker.selectedIndex]) }, logs.map(option));
   function choose(log) {
     const timeline = new Timeline(log, (turn) => findings.open(turn));

@@ -1,8 +1,8 @@
 
 // Two lanes on one scale, with a ribbon from each run of turns to the turn that it could have been.
-const LANES = { top: 30, model: 34, tools: 30, ribbon: 78, caption: 30, axis: 26 };
+const LANES = { top: 30, model: 34, tools: 35, ribbon: 78, caption: 30, axis: 26 };
 const TICKS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 43200, 86400, 604800];
-const MAX_TOOL_ROWS = 5;
+const TOOL_ROWS = 4;
 
 function lay(blocks) {
   let at = 0;
@@ -184,14 +184,13 @@ class Timeline {
     const width = block.model * this.scale;
     this.rect(x(block.start), modelTop, width - Math.min(1.5, width / 5), LANES.model, color);
     const name = block.number || (block.first === block.last ? block.first : `${block.first}–${block.last}`);
-    if (width > 12 + 7 * String(name).length) {
+    if (width > 5 + 6.5 * String(name).length) {
       this.write(name, x(block.start) + width / 2, modelTop + 21, `on-${color}`, "500 11px", "center");
     }
-    const rows = Math.min(Math.max(block.spans.length, 2), MAX_TOOL_ROWS);
-    const pitch = (LANES.tools - 3) / rows;
+    const pitch = (LANES.tools - 3) / TOOL_ROWS;
     block.spans.forEach(([start, end], index) => {
-      const length = Math.max((end - start) * this.scale, Math.min(3, width / 3));
-      this.rect(x(block.start + start), toolsTop + (index % rows) * pitch, length, pitch - 1, block.calls[index].access);
+      const length = Math.max((end - start) * this.scale, Math.min(5, width / 3));
+      this.rect(x(block.start + start), toolsTop + (index % TOOL_ROWS) * pitch, length, pitch - 1, block.calls[index].access);
     });
   }
 
