@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from abreast.core.errors import ProviderError
+from abreast.core.text import safe_line
 
 if TYPE_CHECKING:
     from abreast.agent.run import Run
@@ -66,7 +67,7 @@ def explain(
     everything = f"{said} {error}"
     for secret in secrets:
         said = said.replace(secret, "[key]")
-    said = " ".join(said.split())[:300].rstrip(".")
+    said = safe_line(" ".join(said.split()), 300).rstrip(".")
     if status != 429 and _OVERFLOW.search(everything):
         window = _WINDOW.search(everything)
         return ContextOverflowError(

@@ -79,8 +79,7 @@ class Store:
         """A run as it stands, by its id or the start of it."""
         with self._using(expecting=id) as db:
             number, _, owner, summary = self._find(db, id)
-            query = "SELECT kind, data, messages FROM log WHERE place >= ? AND place < ? ORDER BY place"
-            run = replay(read_summary(summary), db.execute(query, (number * _PLACES, (number + 1) * _PLACES)))
+            run = replay(read_summary(summary), _entries(db, number))
             if owner:
                 run.status = "running" if self._is_driving(owner, run.id) else "crashed"
             return run
@@ -217,6 +216,15 @@ def _transaction(db: sqlite3.Connection) -> Iterator[None]:
 def _insert(db: sqlite3.Connection, place: int, entries: Sequence[Entry]) -> int:
     db.executemany("INSERT INTO log VALUES (?, ?, ?, ?)", [(at, *entry) for at, entry in enumerate(entries, place)])
     return place + len(entries)
+
+
+def _entries(db: sqlite3.Connection, number: int) -> list[Entry]:
+    query = "SELECT place, kind, data, messages FROM log WHERE place >= ? AND place < ? ORDER BY place"
+    rows = db.execute(query, (number * _PLACES, (number + 1) * _PLACES)).fetchall()
+    # A lost entry may be the only sign that a write began.
+    if len(rows) < 2 or rows[-1][0] % _PLACES != len(rows) - 1:
+        raise ValueError("entries of a run are missing")
+    return [row[1:] for row in rows]
 
 
 def _trouble(error: Exception) -> str:

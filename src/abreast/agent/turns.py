@@ -71,7 +71,7 @@ class _Recorder:
         return turn.reply
 
     def _hear(self, event: Event) -> None:
-        """The journal comes first: nothing is shown, and no side effect starts, that a crash would forget."""
+        """The journal comes first, so a side effect is in the store before it starts and before its end is shown."""
         step = self._step
         if isinstance(event, CallFinished):
             if step is None:

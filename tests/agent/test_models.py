@@ -1,0 +1,211 @@
+import socket
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+
+from abreast import AbreastError, Agent
+from abreast.agent import Limits, Model, ModelError, Store
+from abreast.agent.events import Retrying
+from abreast.core.errors import MissingExtraError
+from abreast.testing import Fail, Say, ScriptedModel
+from tests.agent.desk import Desk, get, put, serving
+
+pytestmark = pytest.mark.usefixtures("no_backoff")
+
+
+async def test_parallel_calls_are_switched_on():
+    for format in ("openai-chat", "openai-responses", "anthropic"):
+        with serving(["ok"], format) as (agent, server, _):
+            await agent.run("Go")
+        body = server.requests[0].body
+        assert body.get("parallel_tool_calls") or body["tool_choice"]["disable_parallel_tool_use"] is False
+
+
+async def test_no_tools(format):
+    with ScriptedModel(["ok"]) as server:
+        assert (await Agent(f"{format}:m", base_url=server.url + "/").run("Go")).output == "ok"
+    assert not [name for name in server.requests[0].body if "tool" in name or "system" in name]
+
+
+async def test_params_are_added_merged_and_removed():
+    with serving(["ok"], model={"params": {"temperature": 0, "stream_options": None}}) as (agent, server, _):
+        await agent.run("Go")
+    assert (server.requests[0].body["temperature"], "stream_options" in server.requests[0].body) == (0, False)
+    model = {"params": {"generationConfig": {"topK": 1}}, "max_output_tokens": 99}
+    with serving(["ok"], "gemini", model=model) as (agent, server, _):
+        await agent.run("Go")
+    assert server.requests[0].body["generationConfig"] == {"topK": 1, "maxOutputTokens": 99}
+
+
+async def test_settings_come_from_the_sdks_environment(format, monkeypatch):
+    with ScriptedModel(["ok"]) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        assert (await Agent(f"{format}:m").run("Go")).output == "ok"
+    assert "scripted-key" in str(server.requests[0].headers)
+
+
+def own_client(kind, url):
+    import anthropic
+    import boto3
+    import openai
+    from google import genai
+
+    aws = {"aws_access_key_id": "mine", "aws_secret_access_key": "s", "region_name": "us-east-1"}
+    return {
+        "openai-chat sync": lambda: openai.OpenAI(base_url=url, api_key="mine"),
+        "openai-responses async": lambda: openai.AsyncOpenAI(base_url=url, api_key="mine"),
+        "openai-chat azure": lambda: openai.AsyncAzureOpenAI(azure_endpoint=url, api_key="mine", api_version="1"),
+        "anthropic sync": lambda: anthropic.Anthropic(base_url=url, api_key="mine"),
+        "anthropic async": lambda: anthropic.AsyncAnthropic(base_url=url, api_key="mine"),
+        "gemini client": lambda: genai.Client(api_key="mine", http_options={"base_url": url}),
+        "gemini vertex": lambda: genai.Client(vertexai=True, api_key="mine", http_options={"base_url": url}),
+        "bedrock boto3": lambda: boto3.client("bedrock-runtime", endpoint_url=url, **aws),
+    }[kind]()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "openai-chat sync",
+        "openai-responses async",
+        "openai-chat azure",
+        "anthropic sync",
+        "anthropic async",
+        "gemini client",
+        "gemini vertex",
+        "bedrock boto3",
+    ],
+)
+async def test_the_users_own_client(kind):
+    with ScriptedModel([get("a"), "ok"]) as server:
+        run = await Agent(f"{kind.split()[0]}:m", Desk().dispatcher(), client=own_client(kind, server.url)).run("Go")
+    assert (run.output, server.refusals) == ("ok", [])
+    assert "mine" in str(server.requests[1].headers)
+
+
+async def test_claude_on_vertex_gets_the_model_in_its_url():
+    import anthropic
+    import httpx2
+
+    sent = []
+
+    def refuse(request):
+        sent.append(request)
+        return httpx2.Response(404, json={})
+
+    http = httpx2.AsyncClient(transport=httpx2.MockTransport(refuse))
+    client = anthropic.AsyncAnthropicVertex(
+        region="r", project_id="p", access_token="t", base_url="http://127.0.0.1/v1", http_client=http
+    )
+    with pytest.raises(ModelError):
+        await Agent("anthropic:claude", client=client).run("Go")
+    assert sent[0].url.path.endswith("/models/claude:streamRawPredict")
+    assert b"anthropic_version" in sent[0].content
+
+
+@pytest.mark.parametrize("end", ["broken", "error"])
+async def test_a_failed_stream_is_retried_and_its_write_runs_once(format, end):
+    with serving([Say("Hm", [get("a"), put("b")], end=end), [get("a"), put("b")], "ok"], format) as (
+        agent,
+        server,
+        desk,
+    ):
+        run = await agent.run("Go")
+    assert (run.output, run.turn_count, desk.writes) == ("ok", 2, ["b"])
+    assert server.requests[0].raw == server.requests[1].raw
+
+
+async def test_retry_after_is_honoured_and_the_hook_sees_each_try(format):
+    seen, events = [], []
+
+    @asynccontextmanager
+    async def hook(request):
+        try:
+            yield
+            seen.append("ok")
+        except ModelError as error:
+            seen.append((error.status, error.retry_after))
+            raise
+
+    with serving([Fail(429, retry_after=0.05), Fail(503), "ok"], format, around_request=hook) as (agent, _, _):
+        await agent.run("Go", on_event=events.append)
+    assert seen == [(429, 0.05), (503, None), "ok"]
+    assert [event.delay for event in events if isinstance(event, Retrying)] == [0.05, 0]
+
+
+@pytest.mark.parametrize(
+    ("failure", "tries", "words"),
+    [
+        (Fail(401, "Bad key"), 1, r"refused the key \(HTTP 401: Bad key\). Check [A-Z_]+"),
+        (Fail(404, "No model\n\x1b[2J"), 1, "does not serve m .* Check the model's name"),
+        (Fail(400, "Bad schema"), 1, "refused the request .*Bad schema"),
+        (Fail(500), 5, "failed .* Try again later"),
+        (Fail(429, retry_after=4000), 1, "wait of 4000 s"),
+    ],
+)
+async def test_a_failure_is_one_line_and_the_run_is_kept(format, failure, tries, words, tmp_path):
+    with serving([put("a"), *[failure] * tries, "ok"], format, store=tmp_path / "s.db") as (agent, _, desk):
+        with pytest.raises(ModelError, match=words) as raised:
+            await agent.run("Go")
+        assert str(raised.value).isprintable()
+        kept = Store(tmp_path / "s.db").load(raised.value.run.id)
+        assert (kept.status, kept.error) == ("failed", str(raised.value))
+        assert ((await agent.resume(kept.id)).output, desk.writes) == ("ok", ["a"])
+
+
+async def test_a_dead_server(format):
+    with socket.socket() as bound:  # Ours, and not listening.
+        bound.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{bound.getsockname()[1]}"
+        with pytest.raises(ModelError, match=f"Could not reach the server at {address} .*base URL") as raised:
+            await Agent(f"{format}:m", base_url=f"http://{address}").run("Go")
+    assert raised.value.transient
+
+
+async def test_a_missing_key(format):
+    with pytest.raises(ModelError, match=r"is set for m\. Set (\w+_API_KEY|AWS_REGION)\.$") as raised:
+        await Agent(f"{format}:m").run("Go")
+    assert raised.value.run.status == "failed"
+
+
+def test_a_missing_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "anthropic", None)
+    monkeypatch.delitem(sys.modules, "abreast.agent.providers.anthropic", raising=False)
+    with pytest.raises(MissingExtraError, match=r"pip install 'abreast\[anthropic\]'"):
+        Agent("anthropic:m")
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: Agent("gpt-4o"), "FORMAT:NAME"),
+        (lambda: Agent("openai:gpt-4o"), "Did you mean openai-chat"),
+        (lambda: Agent("anthropic:"), "FORMAT:NAME"),
+        (lambda: Agent("openai-chat:m", base_url="localhost:8080"), "must start with http"),
+        (lambda: Agent("openai-chat:m", base_url="http://localhost:80a"), "malformed"),
+        (lambda: Agent("openai-chat:m", client=object()), "cannot speak openai-chat"),
+        (lambda: Agent("openai-chat:m", output=socket.socket), "output= needs"),
+        (lambda: Agent("openai-chat:m").run_sync(" "), "some text"),
+        (lambda: Agent("openai-chat:m").resume_sync("abc"), "store="),
+        (lambda: Model("openai-chat:m", params={"messages": []}), "cannot set 'messages'"),
+        (lambda: Model("openai-chat:m", retries=-1), "retries"),
+        (lambda: Limits(turns="3"), "turns must be a number"),
+        (lambda: Limits(cost=0), "above 0"),
+    ],
+)
+def test_a_mistyped_setting(make, words):
+    with pytest.raises(AbreastError, match=words):
+        make()
+
+
+async def test_keys_are_never_stored(tmp_path):
+    key, store = "sk-very-secret-key", tmp_path / "s.db"
+    with ScriptedModel([get("a"), Fail(401, f"Incorrect key {key}")]) as server, pytest.raises(ModelError) as raised:
+        model = Model("openai-chat:m", base_url=server.url.replace("//", "//me:password1@"), api_key=key)
+        await Agent(model, Desk().dispatcher(), store=store).run("Go")
+    everything = b"".join(path.read_bytes() for path in tmp_path.iterdir()) + str(raised.value).encode()
+    assert b"Incorrect key" in everything
+    assert key.encode() not in everything
+    assert b"password1" not in everything
