@@ -7,7 +7,7 @@ from abreast.wire.data import Data, clean
 from abreast.wire.reply import FormatName
 
 _ALPHABET = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-_ID_KEYS = ("call_id", "id", "response_item_id")
+_ID_KEYS = ("call_id", "callId", "id", "response_item_id")
 
 
 def digest(length: int, *parts: object) -> str:

@@ -1,9 +1,10 @@
 """Which result answers which call. Every pass over a history starts here, so all of them pair alike."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from abreast.core.errors import InputError
@@ -70,6 +71,8 @@ class Pairing:
         self.spans = list(self._spans())
         self._waiting: dict[object, deque[Slot]] = {}
         self._latest: dict[object, Slot] = {}
+        self._by_position: list[object] = []
+        """The keys that hold only until the next turn with calls."""
         self._pair()
 
     def _find_answers(self) -> None:
@@ -103,28 +106,44 @@ class Pairing:
         """Consecutive assistant messages are one turn that was taken apart, or several whose results are lost."""
         format, messages = self.format, self.messages
         slots = [Slot(at, holder) for at in range(start, end) for holder in format.calls_in([messages[at]])]
-        if format.name == "openai-responses" or not slots or end - start == 1:
+        if not slots or end - start == 1:
             yield Span("assistant", start, end, slots)
             return
-        first, last = slots[0].at, slots[-1].at
-        joined = self._answered_together(slots, end) and all(map(format.can_join, messages[first + 1 : last + 1]))
-        span = Span("assistant", start, start)
-        for slot in slots:
-            if span.slots and not joined and slot.at >= span.end:
-                yield span
-                span = Span("assistant", span.end, span.end)
-            span.slots.append(slot)
-            span.end = slot.at + 1
-        yield span
-        if span.end < end:
-            yield Span("assistant", span.end, end)
+        turns = self._turns_of_items(slots, end) if format.itemised else self._turns_of_messages(slots, end)
+        for turn in turns:
+            stop = end if format.itemised and turn is turns[-1] else turn[-1].at + 1
+            yield Span("assistant", start, stop, turn)
+            start = stop
+        if start < end:
+            yield Span("assistant", start, end)
 
-    def _answered_together(self, slots: list[Slot], at: int) -> bool:
-        """Whether more results follow than the last message alone has calls."""
-        results = 0
+    def _turns_of_messages(self, slots: list[Slot], end: int) -> list[list[Slot]]:
+        """One turn, if more results follow than the last message alone has calls."""
+        turns = [list(group) for _, group in groupby(slots, lambda slot: slot.at)]
+        joinable = all(map(self.format.can_join, self.messages[slots[0].at + 1 : slots[-1].at + 1]))
+        return [slots] if joinable and len(self._answers_from(end)) > len(turns[-1]) else turns
+
+    def _turns_of_items(self, slots: list[Slot], end: int) -> list[list[Slot]]:
+        """One turn, unless an id comes round again and no more than one result bears it."""
+        results = Counter(id for answer in self._answers_from(end) for id in answer.ids)
+        turns: list[list[Slot]] = [[]]
+        seen: set[str] = set()
+        for slot in slots:
+            ids = aliases(slot.holder, self.format.id_key)
+            if any(id in seen and results[id] <= 1 for id in ids):
+                turns.append([])
+                seen.clear()
+            turns[-1].append(slot)
+            seen.update(ids)
+        return turns
+
+    def _answers_from(self, at: int) -> list[Answer]:
+        """The results before the assistant next speaks."""
+        answers: list[Answer] = []
         while at < len(self.roles) and self.roles[at] != "assistant":
-            results, at = results + len(self.answers.get(at, ())), at + 1
-        return results > sum(slot.at == slots[-1].at for slot in slots)
+            answers += self.answers.get(at, ())
+            at += 1
+        return answers
 
     def _pair(self) -> None:
         early: dict[object, deque[Answer]] = {}
@@ -144,6 +163,10 @@ class Pairing:
                             slot.answer, answer.slot = answer, slot
 
     def _expect(self, slots: list[Slot]) -> None:
+        if not slots:
+            return
+        for key in self._by_position:
+            del self._waiting[key]
         waiting: dict[object, deque[Slot]] = {}
         for slot in slots:
             for key in self._keys_of_slot(slot):
@@ -151,21 +174,20 @@ class Pairing:
                     waiting[key].append(slot)
                 else:
                     waiting[key] = deque((slot,))
-        if slots:
-            self._waiting.pop(None, None)
-            self._waiting.update(waiting)
+        self._waiting.update(waiting)
+        self._by_position = [key for key in waiting if isinstance(key, tuple) and key[0] != "name"]
 
     def _keys_of_slot(self, slot: Slot) -> list[object]:
         ids = aliases(slot.holder, self.format.id_key)
         name = str(self.format.function_of(slot.holder).get("name"))
-        # A result without an id may answer any call of its name, and one with an unknown id only a call without.
-        return [*ids, ("any", name), None] if ids else [("any", name), ("bare", name), None]
+        return [*ids, ("name", name), ("any",)] if ids else [("no id", name), ("no id",), ("name", name), ("any",)]
 
     def _keys_of_answer(self, answer: Answer) -> list[object]:
+        """A result without an id prefers a call without one. One with an unknown id can answer only such a call."""
         name = answer.holder.get("name")
         if not answer.ids:
-            return [("any", str(name)) if name else None]
-        return [*answer.ids, ("bare", str(name))] if name else list(answer.ids)
+            return [("no id", str(name)), ("name", str(name))] if name else [("no id",), ("any",)]
+        return [*answer.ids, ("no id", str(name))] if name else list(answer.ids)
 
     def _claim(self, answer: Answer) -> bool:
         keys = self._keys_of_answer(answer)

@@ -140,10 +140,6 @@ class Assembler:
         return self._stream.format.name if self._stream else None
 
     @property
-    def format(self) -> FormatName | None:
-        return self._stream.format.name if self._stream else self._format
-
-    @property
     def started(self) -> bool:
         """Whether any event was recognised, be it only an error."""
         return self._stream is not None or self._error is not None

@@ -95,16 +95,15 @@ class _Repair:
     def _rekey(self, slot: Slot, answer: Answer, id: str | None) -> None:
         key = self._format.result_id_key
         wanted: Data = {key: id} if id else {}
-        if self._format.ids_optional:  # it pairs by name, and takes a result without the id or with one of its own
-            name = slot.holder.get("name")
-            wanted = {"name": name, **(wanted if answer.holder.get(key) else {})}
+        if self._format.ids_optional:
+            wanted["name"] = slot.holder.get("name")
         if any(answer.holder.get(name) != value for name, value in wanted.items()):
             answer.holder.update(wanted)
             self._note("rekeyed", answer.at, f"tied a result to {self._label(slot)}")
 
     def _emit_turn(self, span: Span) -> None:
         format, messages = self._format, self._pairing.messages
-        first = span.slots[0].at if span.slots and format.name != "openai-responses" else span.end
+        first = span.slots[0].at if span.slots and not format.itemised else span.end
         for at in range(span.start, min(first, span.end - 1)):
             self._emit(messages[at], at)
         if first < span.end - 1:

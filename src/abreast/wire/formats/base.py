@@ -44,6 +44,8 @@ class Format(ABC):
     groups_results: ClassVar[bool] = True
     """One message holds all the results of a turn."""
     roles_alternate: ClassVar[bool] = False
+    itemised: ClassVar[bool] = False
+    """Each call of a reply is a message of its own."""
 
     # Replies
 
@@ -62,6 +64,7 @@ class Format(ABC):
                     cut = not reply.ended_properly and self.may_be_cut(holder, block is blocks[-1], reply)
                     reply.calls.append(self._settle(holder, len(reply.calls), taken, seed, cut))
         scrub(reply.messages)
+        reply.model = clean(reply.model) if isinstance(reply.model, str) else None
         reply.text = "".join(map(self.text_of, reply.messages))
         if reply.stop_reason in ("end", "tool_calls"):
             reply.stop_reason = "tool_calls" if reply.calls else "end"
@@ -72,7 +75,9 @@ class Format(ABC):
         reason = self.stop_reasons.get(stop, "error")
         reply = Reply(self.name, [], [], stop_reason=reason)
         if reason in ("error", "refusal"):
-            reply.error = f"The model stopped with the reason {stop!r}." if stop else "The reply broke off before its end."
+            reply.error = (
+                f"The model stopped with the reason {stop!r}." if stop else "The reply broke off before its end."
+            )
         return reply
 
     def may_be_cut(self, holder: Data, last: bool, reply: Reply) -> bool:

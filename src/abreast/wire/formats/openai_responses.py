@@ -26,6 +26,7 @@ class OpenAIResponses(Format):
     arguments_key = "arguments"
     arguments_as_text = True
     groups_results = False
+    itemised = True
 
     def unpack(self, response: Any) -> Reply:
         if isinstance(response, list):
