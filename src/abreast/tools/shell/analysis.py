@@ -26,9 +26,9 @@ class Analysis:
         return [tuple(map(str, words)) for words in dict.fromkeys(found)]
 
     @property
-    def understood(self) -> bool:
-        """Whether the built-in table accounts for every program that it runs."""
-        return not any(step.problem or step.custom for step in self.steps)
+    def guarded(self) -> bool:
+        """Whether it runs in the guarded environment: the built-in table knows all of it, and none of it would tell."""
+        return not any(step.problem or step.custom or step.uses == "environment" for step in self.steps)
 
 
 def analyze(command: str, cwd: str | os.PathLike[str] = ".", rules: Rules | None = None) -> Analysis:
@@ -76,7 +76,7 @@ def _effects(steps: list[Step], cwd: str) -> Effects:
             anything = anything or step.beyond
         elif step.uses.startswith("git"):
             anything = anything or "git reads the whole repository"
-        elif step.uses or step.custom:
+        elif step.uses:
             anything = anything or f"`{step.program}` may read any file"
         for how, path in step.touches:
             if how == "write":

@@ -2,14 +2,11 @@
 
 import os
 import re
-import sys
 from dataclasses import dataclass, field
 
 from abreast.tools.shell.rules import Flag, Operands, Rule
 from abreast.tools.shell.scripts import check_awk, check_sed
-from abreast.tools.shell.steps import ANY_WORDS, Step, Unclear, Word, quoted
-
-BSD = sys.platform != "linux"
+from abreast.tools.shell.steps import ANY_WORDS, BSD, Step, Unclear, Word, quoted
 
 _COUNT = re.compile(r"-\d+")
 _NONE = Operands()
@@ -62,6 +59,8 @@ def _loosen(rule: Rule, word: Word, found: Arguments) -> None:
 def _take_flag(rule: Rule, word: Word, pending: list[Word], found: Arguments) -> None:
     text = word.text
     name, equals, value = text.partition("=")
+    if word.many:
+        found.values.append(("text", word))
     if text.startswith("--") or (len(name) > 2 and (name in rule.flags or name in rule.refuse)) or "*" in rule.flags:
         attached = Word(value) if word.literal else Word(value, "unknown")
         _take_values(rule, name, attached if equals else None, pending, found)
@@ -118,7 +117,8 @@ def record(step: Step, rule: Rule, found: Arguments) -> None:
         if word.many and index < len(operands.first):
             _loosen(rule, ANY_WORDS, found)
         uses.append((role, word))
-    if rule.default and len(found.operands) <= len(operands.first):
+    wanted = not rule.default_with or not rule.default_with.isdisjoint(found.flags)
+    if rule.default and wanted and len(found.operands) <= len(operands.first):
         uses.append((operands.rest, Word(rule.default)))
     follows = not rule.follows.isdisjoint(found.flags)
     for role, word in uses:

@@ -12,6 +12,21 @@ def inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
+def real_path(path: str) -> str | None:
+    """Where a path leads, whether or not anything is there. None if that cannot be told.
+
+    `realpath` alone passes over a loop or an overlong name, and leaves the links after it unresolved.
+    """
+    for _ in range(2):
+        try:
+            return os.path.realpath(path, strict=True)
+        except (FileNotFoundError, NotADirectoryError):
+            path = os.path.realpath(path)
+        except (OSError, ValueError, RecursionError):
+            return None
+    return path
+
+
 def links_below(folder: str) -> Iterator[str]:
     """The symbolic links at any depth in a folder. Raises `Unclear` rather than look at too many entries."""
     pending, count = [folder], 0

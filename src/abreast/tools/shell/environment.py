@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
 from abreast.tools.shell.analysis import Analysis
-from abreast.tools.shell.repository import READ_SETTINGS, find_repository
+from abreast.tools.shell.repository import NO_TRANSPORT, READ_SETTINGS, find_repository
 from abreast.tools.shell.search_path import from_workspace, split_path
 from abreast.tools.shell.steps import Unclear
 
@@ -32,8 +32,7 @@ _UNATTENDED = {
     "PAGER": "cat",
 }
 _READING = {
-    "GIT_ALLOW_PROTOCOL": "",
-    "GIT_NO_LAZY_FETCH": "1",
+    **NO_TRANSPORT,
     "GH_NO_UPDATE_NOTIFIER": "1",
     "GOTOOLCHAIN": "local",
     "PYTHONDONTWRITEBYTECODE": "1",
@@ -61,24 +60,26 @@ def environment(analysis: Analysis, root: str | os.PathLike[str]) -> Iterator[di
     env = {name: value for name, value in without_keys(os.environ).items() if not _MOVES_THE_SHELL.fullmatch(name)}
     env |= _UNATTENDED
     with ExitStack() as stack:
-        if analysis.understood:
+        if analysis.guarded:
             _guard(env, analysis, root)
             _lend_index(env, analysis, root, stack)
         yield env
 
 
-def keeps_path(analysis: Analysis) -> bool:
-    """Whether the command must see PATH as it is, with the workspace's own entries."""
-    return not analysis.understood or any(step.uses == "path" for step in analysis.steps)
+def keeps_path(analysis: Analysis, root: str) -> bool:
+    """Whether the command must see PATH as it is, with the workspace's own entries.
+
+    A program that the workspace supplies needs approval, and is then the one that was meant.
+    """
+    if not analysis.guarded or any(step.uses == "path" for step in analysis.steps):
+        return True
+    launches = {(step.program, place or root) for step in analysis.steps for place in step.launched}
+    return any(from_workspace(program, place, root) for program, place in launches)
 
 
 def _guard(env: dict[str, str], analysis: Analysis, root: str) -> None:
     own, others = split_path(root)
-    # A program that the workspace supplies needs approval, and is then the one that was meant.
-    supplied = own and any(
-        from_workspace(step.program, place or root, root) for step in analysis.steps for place in step.places
-    )
-    if not supplied and not keeps_path(analysis):
+    if own and not keeps_path(analysis, root):
         env["PATH"] = os.pathsep.join(others) or os.defpath
     for name in list(filter(_LOADS_CODE.fullmatch, env)):
         del env[name]

@@ -10,19 +10,14 @@ from typing import Literal, get_args
 from abreast.core.calls import Ask
 from abreast.core.errors import DeclarationError
 from abreast.tools.shell.analysis import Analysis
-from abreast.tools.shell.disk import MAX_ENTRIES, inside, links_below
-from abreast.tools.shell.environment import keeps_path
-from abreast.tools.shell.protected import SELECTORS, is_protected
-from abreast.tools.shell.repository import check_repository
-from abreast.tools.shell.search_path import find_program, from_workspace
-from abreast.tools.shell.steps import Step, Unclear, Word
+from abreast.tools.shell.disk import MAX_ENTRIES, inside, links_below, real_path
+from abreast.tools.shell.origins import check_origin
+from abreast.tools.shell.protected import is_protected
+from abreast.tools.shell.steps import MAX_PATH, Step, Unclear, Word
 
 Allow = Literal["reads", "writes", "all"]
 
 _WRITES, _ALL = "--allow writes", "--allow all"
-_HELPERS = ("git-lfs", "gpg", "gpgsm", "ssh-keygen", "sh", "bash", "git")
-"""What git and the shims of version managers look for on PATH."""
-_BUILTINS = frozenset({"", "cd", "echo", "printf", "test", "true", "false", "pwd", ":"})
 
 
 class Policy:
@@ -69,17 +64,22 @@ class Policy:
         """Why this command needs approval, if it does. An answer of "always" covers only the same command."""
         if self.allow == "all":
             return None
-        asks = []
+        asks: list[Ask] = []
         checked: set[object] = set()
         for step in analysis.steps:
             if any(words[: len(prefix)] == prefix for words in step.commands for prefix in self._prefixes):
                 continue
             try:
+                if step.globbed_flags and analysis.effects.writes:
+                    raise Unclear("it may make a file whose name a pattern would pass as a flag")
                 asks += filter(None, self._paths(step))
-                self._check_programs(step, analysis, checked)
+                origin = (step.program, step.uses, step.custom, step.places, step.launched, len(step.commands))
+                if origin not in checked and all(ask.remedy == _WRITES for ask in asks):
+                    checked.add(origin)
+                    check_origin(step, analysis, self.root)
             except Unclear as unclear:
                 asks.append(Ask(str(unclear), _remedy(step)))
-            if asks and asks[-1].remedy != _WRITES:
+            if any(ask.remedy != _WRITES for ask in asks):
                 break
         # The gravest reason is the one to show.
         ask = next((ask for ask in asks if ask.remedy != _WRITES), asks[0] if asks else None)
@@ -87,9 +87,9 @@ class Policy:
         return ask and Ask(ask.reason, ask.remedy, f"{folder}: {analysis.command}")
 
     def _outside(self, verb: str, path: str) -> Ask | None:
-        if "\0" in path:
-            return Ask("its path holds a null character", _ALL, path)
-        real = os.path.realpath(path)
+        real = real_path(path) if len(path) <= MAX_PATH else None
+        if real is None:
+            return Ask(f"it {verb} a path that cannot be resolved", _ALL, path)
         # These resolve differently in each process.
         if inside(real, self.root) and not os.path.normpath(path).lstrip("/").startswith(("proc/", "dev/fd/")):
             return None
@@ -101,6 +101,8 @@ class Policy:
     def _paths(self, step: Step) -> Iterable[Ask | None]:
         if step.problem or step.beyond:
             raise Unclear(step.problem or step.beyond)
+        if step.uses.startswith("git"):
+            yield from map(self.read, filter(None, step.places))
         for how, path in dict.fromkeys(step.touches):
             if how == "write":
                 yield self.write(path)
@@ -136,41 +138,6 @@ class Policy:
             if len(folders) > 100:
                 raise Unclear("it follows more links than can be checked")
         return None
-
-    def _check_programs(self, step: Step, analysis: Analysis, checked: set[object]) -> None:
-        """Raise `Unclear` if the workspace has a say in which program runs."""
-        if step.custom or (step.program in _BUILTINS and len(step.commands) < 2):
-            return
-        for place in step.places:
-            if (step.program, step.uses, place) in checked:
-                continue
-            checked.add((step.program, step.uses, place))
-            if place is None:
-                raise Unclear("it runs in a folder that is known only at run time")
-            helpers = _HELPERS if step.uses not in ("", "path") and keeps_path(analysis) else ()
-            for name in (step.program, *helpers):
-                if from_workspace(name, place, self.root):
-                    raise Unclear(f"`{name}` is a program from the workspace")
-            if step.uses.startswith("git"):
-                if ask := self.read(place):
-                    raise Unclear(ask.reason)
-                check_repository(place, self.root, diffs=step.uses != "git", overridden=analysis.understood)
-            self._check_selectors(step, place, analysis.understood)
-
-    def _check_selectors(self, step: Step, place: str, guarded: bool) -> None:
-        names = list(SELECTORS.get(step.uses, ()))
-        if step.uses == "go" and not guarded:
-            names += ["go.mod", "go.work"]
-        if step.program and "/shims/" in (find_program(step.program, self.root) or ""):
-            names += SELECTORS["shims"]
-        folder = os.path.realpath(place)
-        while names and inside(folder, self.root):
-            for name in names:
-                if os.path.lexists(os.path.join(folder, name)):
-                    raise Unclear(f"the workspace's {name} chooses which `{step.program}` runs")
-            if folder == self.root:
-                break
-            folder = os.path.dirname(folder)
 
 
 def _entries(folder: str, part: str) -> Iterable[str]:

@@ -4,11 +4,10 @@ import os
 import re
 from collections.abc import Callable
 
-from abreast.tools.shell import arguments
 from abreast.tools.shell.arguments import Arguments, parse, record
 from abreast.tools.shell.disk import links_below
 from abreast.tools.shell.rules import Rule, Rules, built_in, entries
-from abreast.tools.shell.steps import Step, Unclear, Word, quoted
+from abreast.tools.shell.steps import BSD, Step, Unclear, Word, quoted
 from abreast.tools.shell.wrappers import WRAPPERS, Inner
 
 _SYSTEM_PROGRAM = re.compile(r"(?:/usr)?/bin/([\w.-]+)")
@@ -19,7 +18,7 @@ def judge(step: Step, words: list[Word], rules: Rules) -> Inner:
     """Record in `step` what the program does. Returns the commands and scripts that it runs in turn."""
     if not words[0].literal:
         raise Unclear("its program is known only at run time")
-    step.program = words[0].text
+    step.program, step.launched = words[0].text, step.places
     rule, rest = _find_rule(step, words, rules)
     if rule.barrier:
         raise Unclear(f"{quoted(rule.name)} {rule.barrier}")
@@ -28,7 +27,7 @@ def judge(step: Step, words: list[Word], rules: Rules) -> Inner:
         step.beyond = f"{quoted(rule.name)} reads {rule.beyond}"
     if not rule.custom and rule.name in WRAPPERS:
         return WRAPPERS[rule.name](step, rule, rest)
-    (_plain if rule.custom else _SPECIAL.get(rule.name, _plain))(step, rule, rest)
+    (_plain if rule.custom else SPECIAL.get(rule.name, _plain))(step, rule, rest)
     return []
 
 
@@ -58,7 +57,8 @@ def _git_options(step: Step, words: list[Word]) -> list[Word]:
         if option in ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs"):
             index += 1
         elif option == "-C" and not value.many:
-            step.places = frozenset((value.literal and step.paths(value.text)) or [None])
+            folders = step.paths(value.text) if value.literal else []
+            step.places = frozenset(folders) or frozenset({None})
             index += 2
         elif option == "-c" and re.fullmatch(r"(?i)(color\.\w+|core\.quotepath)=\w+|core\.pager=cat", str(value)):
             index += 2
@@ -107,7 +107,7 @@ def _sed(step: Step, rule: Rule, words: list[Word]) -> None:
     if not in_place:
         return
     suffix = str(in_place[0] or "")
-    if len(in_place) > 1 or not re.fullmatch(r"[\w.~-]*", suffix) or (arguments.BSD and not (suffix or bsd_form)):
+    if len(in_place) > 1 or not re.fullmatch(r"[\w.~-]*", suffix) or (BSD and not (suffix or bsd_form)):
         raise Unclear("the backup that `sed -i` makes is not understood")
     scripted = any(role == "sed" for role, _ in found.values)
     for word in found.operands[0 if scripted else 1 :]:
@@ -156,7 +156,7 @@ def _gh_api(step: Step, rule: Rule, words: list[Word]) -> None:
             raise Unclear("`gh api` with fields sends a POST")
 
 
-_SPECIAL: dict[str, Callable[[Step, Rule, list[Word]], None]] = {
+SPECIAL: dict[str, Callable[[Step, Rule, list[Word]], None]] = {
     "echo": _echo,
     "printf": _printf,
     "test": _test,

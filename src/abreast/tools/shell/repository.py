@@ -1,5 +1,6 @@
 """What a git repository's own configuration would make a read do."""
 
+import glob
 import os
 import re
 import subprocess
@@ -15,24 +16,32 @@ MAX_REPOSITORIES = 200
 MAX_CONFIG_FILES = 32
 GIT_TIMEOUT = 5
 
+NO_TRANSPORT = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
+"""A partial clone would start a transport, which its settings choose, to fetch what it lacks."""
+
 READ_SETTINGS = {
     "core.fsmonitor": "",
     "core.hooksPath": os.devnull,
+    "core.splitIndex": "false",
     "gpg.program": "gpg",
     "gpg.openpgp.program": "gpg",
     "gpg.ssh.program": "ssh-keygen",
     "gpg.x509.program": "gpgsm",
 }
-"""Overrides that stop a repository's programs without changing what a read prints."""
+"""Overrides that stop a repository's programs and side effects without changing what a read prints."""
 
 _OVERRIDDEN = re.compile(r"core\.fsmonitor|gpg\.(.*\.)?program|remote\..*\.promisor|extensions\.partialclone")
 _ANY_READ = re.compile(
     r"filter\..*\.(clean|smudge|process)|core\.alternaterefscommand|hook\..*\.command|lfs\.(extension|customtransfer)\..*"
 )
-_DIFFS = re.compile(r"diff\.external|diff\..*\.(command|textconv)|merge\..*\.driver")
+_DIFFS = re.compile(r"diff\.(external|submodule)|diff\..*\.(command|textconv)|merge\..*\.driver")
 _FILES = re.compile(r"blame\.ignorerevsfile|mailmap\.file")
 _INCLUDE = re.compile(r"include(if\..*)?\.path")
-_STOCK = re.compile(r"git-lfs (clean -- %f|smudge -- %f|filter-process)|false|gpg2?|")
+_STOCK = re.compile(
+    r"[^=]*=|filter\.lfs\.\w+=git-lfs (clean -- %f|smudge -- %f|filter-process)|core\.fsmonitor=(true|false)"
+    r"|gpg\.program=gpg2?|diff\.submodule=(log|short)"
+)
+"""Settings that name no program, or the usual one."""
 
 
 class Repository(NamedTuple):
@@ -66,7 +75,7 @@ def check_repository(folder: str, root: str, *, diffs: bool, overridden: bool) -
             if _FILES.fullmatch(key) and not inside(_resolve(repository.top, value), root):
                 raise Unclear(f"the repository's git setting {key} names a file outside the workspace")
             runs = _ANY_READ.fullmatch(key) or (diffs and _DIFFS.fullmatch(key))
-            if (runs or (not overridden and _OVERRIDDEN.fullmatch(key))) and not _STOCK.fullmatch(value):
+            if (runs or (not overridden and _OVERRIDDEN.fullmatch(key))) and not _STOCK.fullmatch(f"{key}={value}"):
                 raise Unclear(f"the repository's git setting {key} would run a program")
         if not overridden and os.path.lexists(os.path.join(_hooks(repository, settings), "post-index-change")):
             raise Unclear("the repository's post-index-change hook would run")
@@ -85,7 +94,7 @@ def git_controls(root: str) -> list[str]:
         return []
     settings = list(_settings(repository, root))
     hooks = _hooks(repository, settings)
-    links = [os.path.join(hooks, name) for name in os.listdir(hooks)] if os.path.isdir(hooks) else []
+    links = glob.glob(os.path.join(glob.escape(hooks), "*"))
     includes = [value for key, value in settings if _INCLUDE.fullmatch(key)]
     return [repository.git_dir, repository.common_dir, hooks, *filter(os.path.islink, links), *includes]
 
@@ -160,8 +169,7 @@ def _git(root: str, *arguments: str) -> str:
     git = find_program("git", root)
     if git is None:
         return ""
-    # No transport is allowed, since a partial clone would start one to fetch what it lacks.
-    env = {**os.environ, "GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
+    env = {**os.environ, **NO_TRANSPORT}
     try:
         done = subprocess.run(
             [git, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=GIT_TIMEOUT, env=env

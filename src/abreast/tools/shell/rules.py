@@ -12,6 +12,12 @@ from abreast.core.errors import InputError, did_you_mean
 ROLES = ("text", "read", "search", "tree", "write", "edit", "folder", "remove", "date", "sed", "awk", "jq", "word")
 """What an operand or the value of a flag may be. docs/shell.md explains those that users need."""
 
+CODED = frozenset(
+    {"echo", "printf", "test", "sed", "cp", "mv", "ln", "gh api", "find", "xargs", "env", "bash", "sh"}
+    | {"timeout", "nice", "time", "command", "stdbuf"}
+)
+"""The rules that are only half the story: programs.py or wrappers.py holds the rest."""
+
 _FIELDS = {
     "flags": str,
     "operands": str,
@@ -19,6 +25,7 @@ _FIELDS = {
     "refuse": dict,
     "needs": str,
     "default": str,
+    "default_with": str,
     "follows": str,
     "harmless": bool,
     "order": str,
@@ -52,6 +59,7 @@ class Rule:
     refuse: dict[str, str] = field(default_factory=dict)
     needs: frozenset[str] = frozenset()
     default: str = ""
+    default_with: frozenset[str] = frozenset()
     follows: frozenset[str] = frozenset()
     harmless: bool = False
     order: str = ""
@@ -74,7 +82,7 @@ class Rules:
         _check("[shell]", table, {"reads": list, "barriers": list, "programs": dict})
         custom = {}
         for name in map(_name, table.get("reads", ())):
-            custom[name] = Rule(name, {"*": Flag()}, Operands(rest="read"), default=".", custom=True)
+            custom[name] = Rule(name, {"*": Flag()}, Operands(rest="read"), default=".", uses="toolchain", custom=True)
         for name, entry in table.get("programs", {}).items():
             custom[_name(name)] = _rule(_name(name), entry, custom=True)
         for name in map(_name, table.get("barriers", ())):
@@ -115,8 +123,12 @@ def _rule(name: str, entry: Any, custom: bool) -> Rule:
     if "like" in entry:
         if entry["like"] not in entries():
             raise InputError(f"In {where}, `like` names no built-in rule.{did_you_mean(entry['like'], entries())}")
+        if entry["like"] in CODED:
+            raise InputError(f"In {where}, the rule for `{entry['like']}` cannot be copied. List flags and operands.")
         base = entries()[entry["like"]]
         entry = {**base, **entry, "flags": f"{base.get('flags', '')} {entry.get('flags', '')}"}
+    if "default" in entry and not entry.get("operands", "").endswith("..."):
+        raise InputError(f'In {where}, `default` needs `operands` that repeat. Add operands = "read...".')
     for key in ("with", "refuse"):
         _check(f"`{key}` of {where}", entry.get(key, {}), dict.fromkeys(entry.get(key, {}), str))
     return Rule(
@@ -126,6 +138,7 @@ def _rule(name: str, entry: Any, custom: bool) -> Rule:
         {flag: _operands(where, roles) for flags, roles in entry.get("with", {}).items() for flag in flags.split()},
         {flag: why for flags, why in entry.get("refuse", {}).items() for flag in flags.split()},
         needs=frozenset(entry.get("needs", "").split()),
+        default_with=frozenset(entry.get("default_with", "").split()),
         follows=frozenset(entry.get("follows", "").split()),
         custom=custom,
         **{key: entry[key] for key in ("default", "harmless", "order", "beyond", "uses", "barrier") if key in entry},

@@ -2,6 +2,8 @@
 
 import glob
 import os
+import re
+import sys
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -10,6 +12,10 @@ Places = frozenset[str | None]
 
 MAX_PATH = 4_096
 
+BSD = sys.platform != "linux"
+"""Whether programs may be BSD's, and bash the 3.2 of macOS."""
+
+_DEVICE = re.compile(r"/dev/(?!shm/)|/proc/")
 _STREAMS = frozenset({"/dev/null", "/dev/stdout", "/dev/stderr"})
 _SOURCES = frozenset({"/dev/null", "/dev/stdin", "/dev/zero", "/dev/urandom"})
 
@@ -61,6 +67,8 @@ class Step:
     commands: tuple[tuple[Word, ...], ...] = ()
     """The wrappers around the command, outermost first, and then the command. Empty for a part that is no command."""
     program: str = ""
+    launched: Places = frozenset()
+    """Where the shell is when it looks for the program. `git -C` moves `places` away from there."""
     touches: list[Touch] = field(default_factory=list)
     problem: str = ""
     """Why it is a barrier."""
@@ -103,7 +111,7 @@ class Step:
         for path in paths:
             if len(path) > MAX_PATH:
                 raise Unclear(f"it writes a path of more than {MAX_PATH:,} characters")
-            if os.path.normpath(path).startswith(("/dev/", "/proc/")):
+            if _DEVICE.match(os.path.normpath(path)):
                 raise Unclear(f"it writes {path}, which is no ordinary file")
             self.touches.append(Touch("write", path))
         return paths

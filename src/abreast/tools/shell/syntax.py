@@ -12,16 +12,19 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from abreast.tools.shell.steps import Unclear
+from abreast.tools.shell.steps import BSD, Unclear
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 MAX_COMMAND_BYTES = 200_000
-MAX_OPERATORS = 500
-"""Of `|`, `&`, `(` and the like, outside a here-document. The parser takes quadratic time on long runs of some."""
+MAX_OPERATORS = 1_000
+"""Of `|`, `&`, `(` and the like, outside quoted here-documents. The parser takes quadratic time on some runs."""
+MAX_NODES = 30_000
 MAX_DEPTH = 24
 
+_OPERATORS = b"|&(){}[]<>`$"
+_BLANK_OPERATORS = bytes.maketrans(_OPERATORS, b"x" * len(_OPERATORS))
 _CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
 _GAP = re.compile(rb"(?:[ \t\n]|(?<=[ \t])\\\n|\\\n(?=[ \t]))*+")
 _BLANKS = re.compile(rb"(?:[ \t]|(?<=[ \t])\\\n|\\\n(?=[ \t]))*+")
@@ -60,11 +63,15 @@ class Source:
             raise Unclear(f"it is longer than {MAX_COMMAND_BYTES:,} bytes")
         if _CONTROL.search(self.data) or self.data.decode() != command:
             raise Unclear("it holds control characters")
-        if len(self.data) > MAX_OPERATORS and _operators(self.data) > MAX_OPERATORS:
-            raise Unclear(f"it holds more than {MAX_OPERATORS} operators")
-        self.root = _parse(self.data)
+        self.data = self.data.removeprefix(b"\\\n")
+        shown = _without_documents(self.data) if len(self.data) > MAX_OPERATORS else self.data
+        if len(shown) - len(shown.translate(None, _OPERATORS)) > MAX_OPERATORS:
+            raise Unclear(f"it holds more than {MAX_OPERATORS:,} operators and brackets")
+        self.root = _parse(shown)
         if self.root.has_error:
             raise not_understood()
+        if self.root.descendant_count > MAX_NODES:
+            raise Unclear(f"its syntax tree has more than {MAX_NODES:,} nodes")
         self._gap(0, self.root.start_byte)
         self._gap(self.root.end_byte, len(self.data))
 
@@ -125,7 +132,8 @@ class Source:
                     items.append(Unit())
                 else:
                     self._same_line(end, node.start_byte)
-                assert isinstance(unit := items[-1], Unit)
+                unit = items[-1]
+                assert isinstance(unit, Unit)
                 pending += reversed(self._redirect(node, unit))
             elif items and isinstance(items[-1], Unit):
                 raise not_understood()
@@ -196,7 +204,7 @@ class Source:
         if not closing or closing.end() != rest[-1].end_byte or self.data[closing.end() :][:1] not in (b"", b"\n"):
             raise not_understood()
         body = self.data[line_end : closing.start() + 1]
-        if b")" in body and re.search(rb'[$`"]', body) and self.data.find(b"$(", 0, start.start_byte) >= 0:
+        if BSD and b")" in body and re.search(rb'[$`"]', body) and self.data.find(b"$(", 0, start.start_byte) >= 0:
             raise Unclear("the bash of macOS would end a substitution inside its here-document")
         if not delimiter[1]:
             unit.documents.append(body)
@@ -212,14 +220,21 @@ class Source:
             raise not_understood()
 
 
-def _operators(data: bytes) -> int:
-    """How many characters the parser may take for operators. The first quoted here-document is only text to it."""
-    if opening := _QUOTED_DOCUMENT.search(data):
+def _without_documents(data: bytes) -> bytes:
+    """The text with no operators in what look like quoted here-documents, for the parser alone.
+
+    A wrong guess does no harm, since words and gaps are read from the original.
+    """
+    pieces: list[bytes] = []
+    position = 0
+    while opening := _QUOTED_DOCUMENT.search(data, position):
         start = data.find(b"\n", opening.end())
-        end = data.find(opening[2], start)
-        if 0 < start < end and not re.search(rb"""['"#\\`]""", data[: opening.start()]):
-            data = data[:start] + data[end:]
-    return len(data) - len(data.translate(None, b"|&(){}[]<>`$"))
+        end = data.find(b"\n" + opening[2], start)
+        if not 0 < start <= end:
+            break
+        pieces += data[position:start], data[start:end].translate(_BLANK_OPERATORS)
+        position = end
+    return b"".join([*pieces, data[position:]])
 
 
 def _parse(data: bytes) -> Node:

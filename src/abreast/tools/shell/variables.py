@@ -25,5 +25,5 @@ def is_cosmetic(name: str, value: Word) -> bool:
     if name in _PAGERS:
         return value in (Word("cat"), Word(""))
     return value.literal and bool(
-        _LOOKS.fullmatch(name) and re.fullmatch(r"C|POSIX|.*UTF-8|[\w+-]*(/\w+)?", value.text)
+        _LOOKS.fullmatch(name) and re.fullmatch(r"C|POSIX|\w+\.UTF-8|[\w+-]*(/\w+)?", value.text)
     )

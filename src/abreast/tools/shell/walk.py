@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from abreast.tools.shell.programs import judge
 from abreast.tools.shell.rules import Rules
-from abreast.tools.shell.steps import Places, Step, Unclear, Word, join, quoted
+from abreast.tools.shell.steps import MAX_PATH, Places, Step, Unclear, Word, join, quoted
 from abreast.tools.shell.syntax import MAX_DEPTH, Source, Unit, not_understood
 from abreast.tools.shell.variables import is_cosmetic, is_private
 from abreast.tools.shell.words import Expander
@@ -46,8 +46,8 @@ class Line:
         return step
 
     def count(self, words: list[Word]) -> list[Word]:
-        self._words += 1 + len(words) + sum(len(word.text) for word in words) // 100
-        if self._words > 2 * MAX_WORDS:
+        self._words += len(words) + sum(len(word.text) for word in words) // 100
+        if self._words > MAX_WORDS:
             raise Unclear(f"it holds more than {MAX_WORDS:,} words")
         return words
 
@@ -89,7 +89,7 @@ class Script:
         self._sequence(self._source.parts(self._source.root), places, certain=True)
         names = [name for name in self._expander.inherited if name != "PWD"]
         if names:
-            self._line.add(Step(places, beyond=f"it reads ${names[0]} from the environment", uses="path"))
+            self._line.add(Step(places, beyond=f"it reads ${names[0]} from the environment", uses="environment"))
 
     def _sequence(self, nodes: list[Node], places: Places, certain: bool = False) -> Places:
         """Walk statements. They are `certain` if each is sure to run, once and in this shell."""
@@ -181,7 +181,7 @@ class Script:
             raise Unclear(f"setting {quoted(name)} may change what later commands do")
         if self._loops and self._variables.get(name, _UNKNOWN) != _UNKNOWN:
             raise Unclear(f"a loop changes {quoted(name)}")
-        self._variables[name] = value
+        self._variables[name] = value if len(value.text) <= MAX_PATH else _UNKNOWN
 
     def _cd(self, words: list[Word], places: Places) -> Places:
         step = self._line.add(Step(places, (*self._around, tuple(words)), "cd"))
@@ -259,7 +259,7 @@ class Script:
                 step.read(value)
         self._set(name, _UNKNOWN)
         for value in values if 0 < len(values) <= 12 else [_UNKNOWN]:
-            self._variables[name] = _UNKNOWN if value.kind == "unknown" else value
+            self._variables[name] = _UNKNOWN if value.kind == "unknown" or len(value.text) > MAX_PATH else value
             self._loop(parts[-1:], places)
         self._variables[name] = _UNKNOWN
 
@@ -286,7 +286,9 @@ class Script:
         # Bash ends backticks at the next backtick, quoted or not, and takes one level of backslashes off first.
         if opening != node.child(0) or (text[:1] == b"`" and re.search(rb"[`\\#]", text[1:-1])):
             raise not_understood()
-        places = self._here
+        places, first = self._here, len(self._line.steps)
         self._sequence(self._source.parts(node)[1:-1], places)
+        if text[:1] == b"<" and any(how == "write" for step in self._line.steps[first:] for how, _ in step.touches):
+            raise Unclear("a write in `<(...)` may go on after the command ends")
         self._here = places
         return node.end_byte

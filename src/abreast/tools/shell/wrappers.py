@@ -31,7 +31,7 @@ def _env(step: Step, rule: Rule, words: list[Word]) -> Inner:
             return [operands[index:]]
         if not is_cosmetic(name, word._replace(text=value)):
             raise Unclear(f"setting {quoted(name)} may change what a program does")
-    step.beyond, step.uses = "`env` reads the environment", "path"
+    step.beyond, step.uses = "`env` reads the environment", "environment"
     return []
 
 
