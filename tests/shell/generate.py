@@ -59,7 +59,7 @@ SHAPES = [
     *("cd sub && {0}", "cd sub; {0}", "cd none; {0}", "cd sub || {0}", "(cd sub); {0}", "cd dirlink/.. && {0}"),
     *("cd sub | {0}", "cd other && {0} 2>/dev/null | {1}", "! cd sub || {0}", "if cd sub; then {0}; fi; {1}"),
     *("{0} > {path}", "{0} >> {path}", "{0} 2>&1 >{path} {path}", "{0} < {path}", ">{path} {0}", "{0} &> {path}"),
-    *("{0} <<E\nx $v\nE", "{0} <<'E' > {path}\n$(touch new)\nE\n{1}", "{0} <<E\n  $(touch new)\nE", "{0} <<< {path}"),
+    *("{0} - <<E\nx $v\nE", "{0} <<'E' > {path}\n$(touch new)\nE\n{1}", "{0} <<E\n  $(touch new)\nE", "{0} <<< {path}"),
     *("{0} <<E\n`touch new`\nE", "{0} <<-E && {1}\n\tx\n\tE", "{0} <<'E'\n E\nE\n{1}", "{0} <<E | {1}\nx\nE"),
     *('echo "$({0})"', "echo `{0}`", "v=$({0}); {1}", "v={path}; {0} $v", 'v={path}; false && v=b; {0} "$v"'),
     *('for v in {path} {path}; do {0} "$v"; done', 'while read -r v; do {0} "$v"; done < p', "[ -f {path} ] && {0}"),

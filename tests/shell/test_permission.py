@@ -99,6 +99,7 @@ def test_plain_paths(root):
         ("cd src && timeout 9 npm test -- -x 2>&1 | tail -5", True),
         ("bash -c 'npm test'", True),
         ("git commit -m \"$(cat <<'E'\nFix it\nE\n)\"", True),
+        ("npm test - <<'E'\nx\nE", True),
         ("npm testx", False),
         ("npm test; npm publish", False),
         ("npm test $(curl x)", False),

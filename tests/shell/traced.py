@@ -133,7 +133,7 @@ class Tracer:
 def faults(calls, effects, claim, unasked, scratch, root):
     """What a command did that was not predicted. The scratch folder is back as it was before the command."""
     for call, changes, path in calls:
-        if re.match("/dev/(?!shm/)", path) or not path.startswith("/"):
+        if re.match("/dev/(?!shm/)", path) or not path.startswith("/" if changes else scratch.top):
             continue
         folder, name = os.path.split(path.removesuffix(" (deleted)").rstrip("/"))
         path = os.path.normpath(os.path.join(os.path.realpath(folder), name))

@@ -67,7 +67,8 @@ class Source:
         shown = _without_documents(self.data) if len(self.data) > MAX_OPERATORS else self.data
         if len(shown) - len(shown.translate(None, _OPERATORS)) > MAX_OPERATORS:
             raise Unclear(f"it holds more than {MAX_OPERATORS:,} operators and brackets")
-        self.root = _parse(shown)
+        # The parser drops a lone dash before a here-document, so it is shown another word there.
+        self.root = _parse(shown.replace(b" - <<", b" x <<"))
         if self.root.has_error:
             raise not_understood()
         if self.root.descendant_count > MAX_NODES:
