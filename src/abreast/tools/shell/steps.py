@@ -85,17 +85,15 @@ class Step:
     """Whether it may put a link where there was none."""
 
     def paths(self, text: str) -> list[str]:
-        """Every absolute path that a name may mean. Empty if that is known only at run time."""
-        if text.startswith("/"):
-            return [join("/", text)]
-        if None in self.places:
-            return []
-        return sorted(join(place, text) for place in self.places if place)
+        """Every absolute path that a name may mean. Empty if that is known only at run time, or is too long."""
+        starts = ["/"] if text.startswith("/") else self.places
+        paths = [join(start, text) for start in starts if start and len(start) + len(text) < MAX_PATH]
+        return sorted(paths) if len(paths) == len(starts) else []
 
     def read(self, word: Word, how: How = "read") -> None:
         if word.literal and word.text in _SOURCES:
             return
-        paths = self.paths(word.text)
+        paths = self.paths(word.text) if len(word.pattern) < MAX_PATH else []
         if not paths or word.kind == "unknown" or (word.kind == "glob" and how == "tree"):
             self.beyond = "it reads a path that is known only at run time"
         elif word.kind == "glob":
@@ -105,12 +103,12 @@ class Step:
             self.touches += [Touch("tree" if word.kind == "found" else how, path) for path in paths]
 
     def write(self, word: Word) -> list[str]:
+        if len(word.text) >= MAX_PATH:
+            raise Unclear(f"it writes a path of more than {MAX_PATH:,} characters")
         paths = self.paths(word.text) if word.literal else []
         if not paths:
             raise Unclear("it writes a path that is known only at run time")
         for path in paths:
-            if len(path) > MAX_PATH:
-                raise Unclear(f"it writes a path of more than {MAX_PATH:,} characters")
             if _DEVICE.match(os.path.normpath(path)):
                 raise Unclear(f"it writes {path}, which is no ordinary file")
             self.touches.append(Touch("write", path))
