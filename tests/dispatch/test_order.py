@@ -57,7 +57,7 @@ async def test_reads_start_mid_stream_and_side_effects_at_its_end(shop):
 @pytest.mark.parametrize("finish", ["length", "content_filter", None])
 @on_virtual_time
 async def test_no_side_effect_follows_a_bad_ending(shop, finish):
-    turn = await Dispatcher(shop.tools).run(stream(GET, ADD, BARRIER, finish=finish))
+    turn = await Dispatcher(shop.tools).run(stream(GET, BARRIER, ADD, finish=finish))
     assert statuses(turn) == ["ok", "skipped", "skipped"]
     assert shop.ran == ["get 1"]
 

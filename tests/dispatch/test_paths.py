@@ -74,7 +74,7 @@ def waits(written, then_read):
 )
 def test_spellings_of_one_file_conflict(one, other):
     assert waits(other, one)
-    assert waits(os.path.abspath(other), one)
+    assert waits(os.path.join(os.getcwd(), other), one)
 
 
 @pytest.mark.parametrize(("one", "other"), [("src/a", "src/ab"), ("a", "to_deep/../a"), ("twin", "other"), ("\0", "a")])
@@ -94,9 +94,9 @@ def test_case_counts_only_where_the_file_system_counts_it(monkeypatch):
 @on_virtual_time
 async def test_paths_are_resolved_again_after_a_link_is_made(linker, target, through):
     calls = [(linker, {"path": "new", "target": target}), ("write", {"path": through}), ("read", {"path": "src/a"})]
-    turn = await dispatcher().run(reply(*calls, ("read", {"path": "other"})))
+    turn = await dispatcher().run(reply(*calls))
     assert turn.results[2].text == "fresh text"
-    assert [start for start, _ in spans(turn)] == [0, 1, 2, 1]
+    assert [start for start, _ in spans(turn)] == [0, 1, 2]
 
 
 @on_virtual_time

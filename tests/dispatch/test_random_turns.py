@@ -185,12 +185,7 @@ def test_ten_thousand_turns_match_one_by_one():
 
 @pytest.mark.parametrize("blind_to", ["r", "w", "R", "W"])
 def test_the_check_fails_when_the_conflict_rule_is_broken(monkeypatch, blind_to):
-    whole = schedule.Claim.__init__
-
-    def broken(claim, reads=(), writes=()):
-        whole(claim, reads, writes)
-        claim.probes = {probe for probe in claim.probes if probe[0] != blind_to}
-
-    monkeypatch.setattr(schedule.Claim, "__init__", broken)
+    whole = schedule.Claim.probes.fget
+    monkeypatch.setattr(schedule.Claim, "probes", property(lambda claim: [p for p in whole(claim) if p[0] != blind_to]))
     with pytest.raises(AssertionError):
         run_virtual(check_all(range(1000)))

@@ -100,6 +100,15 @@ class _Template:
             self._pieces.append((literal, path))
 
     def fill(self, arguments: Arguments) -> tuple[str, ...]:
+        name = ""
+        for literal, path in self._pieces:
+            value = arguments.get(path[0]) if path else ""
+            if path and (len(path) > 1 or type(value) not in (str, int) or value == ""):
+                return self._expand(arguments)
+            name = f"{name}{literal}{value}"
+        return (name,)
+
+    def _expand(self, arguments: Arguments) -> tuple[str, ...]:
         names = [""]
         for literal, path in self._pieces:
             values = _values(arguments, path) if path else [""]

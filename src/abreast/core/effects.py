@@ -43,7 +43,7 @@ class Effects:
 
     @property
     def has_paths(self) -> bool:
-        return any(name.startswith(FILE) for name in self.reads + self.writes)
+        return f"\0{FILE}" in "\0".join(("", *self.reads, *self.writes))
 
 
 READS_ANYTHING = Effects(reads=(ANYTHING,))

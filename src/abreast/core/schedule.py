@@ -1,7 +1,8 @@
 """The conflict rule, and the state machine that says which calls are ready."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from abreast.core.effects import ANYTHING, FILE
 
@@ -11,22 +12,43 @@ NOTHING = "\0"
 """Stands in for the resources of a call that has none, so that it still keeps its side of a barrier."""
 
 _READ, _WRITE, _READ_BELOW, _WRITE_BELOW = "rwRW"
+_Traces = tuple[tuple[str, ...], tuple[str, ...]]
+
+
+MAX_DEPTH = 64
+"""A name nested deeper than this stands for its ancestor at this depth."""
 
 
 def key_of(name: str) -> str:
     """The comparable form of a resource that is not a file. Spellings that might mean one thing get one key."""
-    if name == ANYTHING:
-        return ROOT
     parts: list[str] = []
     for part in name.casefold().split("/"):
         part = part.strip()
         if part == "..":
             return parts[0] if parts else ROOT
-        if part == ANYTHING:
+        if part == ANYTHING or len(parts) == MAX_DEPTH:
             break
         if part and part != ".":
             parts.append(part)
     return "/".join(parts)
+
+
+def _traces(key: str, writes: bool) -> _Traces:
+    """The marks and probes of one key."""
+    marks, probes = _ancestors_traces(key.rpartition("/")[0], writes) if key else ((), ())
+    written = _WRITE + key
+    if writes:
+        return (written, *marks), (written, _READ + key, _WRITE_BELOW + key, _READ_BELOW + key, *probes)
+    return (_READ + key, *marks), (written, _WRITE_BELOW + key, *probes)
+
+
+@lru_cache(maxsize=1024)
+def _ancestors_traces(parent: str, writes: bool) -> _Traces:
+    keys = [parent]
+    while parent:
+        keys.append(parent := parent.rpartition("/")[0])
+    below, rivals = (_WRITE_BELOW, (_READ, _WRITE)) if writes else (_READ_BELOW, (_WRITE,))
+    return tuple(below + key for key in keys), tuple(rival + key for key in keys for rival in rivals)
 
 
 class Claim:
@@ -36,35 +58,35 @@ class Claim:
     conflict exactly when a probe of one is a mark of the other, so finding conflicts never compares pairs.
     """
 
-    __slots__ = ("marks", "probes", "reads", "writes")
+    __slots__ = ("_marks", "_probes", "reads", "writes")
 
     def __init__(self, reads: Iterable[str] = (), writes: Iterable[str] = ()) -> None:
         self.writes = tuple(writes)
         self.reads = tuple(reads) or (() if self.writes else (NOTHING,))
-        marks: set[str] = set()
-        probes: set[str] = set()
-        for key in self.reads:
-            marks.add(_READ + key)
-            probes.add(_WRITE + key)
-            probes.add(_WRITE_BELOW + key)
-            while key:
-                key = key.rpartition("/")[0]
-                marks.add(_READ_BELOW + key)
-                probes.add(_WRITE + key)
-        for key in self.writes:
-            marks.add(_WRITE + key)
-            probes.update((_READ + key, _WRITE + key, _READ_BELOW + key, _WRITE_BELOW + key))
-            while key:
-                key = key.rpartition("/")[0]
-                marks.add(_WRITE_BELOW + key)
-                probes.add(_READ + key)
-                probes.add(_WRITE + key)
-        self.marks = marks
-        self.probes = probes
+        self._marks: tuple[str, ...] = ()
+        self._probes: tuple[str, ...] = ()
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        return self._marks or self._trace()[0]
+
+    @property
+    def probes(self) -> tuple[str, ...]:
+        return self._probes or self._trace()[1]
+
+    def _trace(self) -> _Traces:
+        traces = [_traces(key, False) for key in self.reads] + [_traces(key, True) for key in self.writes]
+        if len(traces) == 1:
+            self._marks, self._probes = traces[0]
+        else:
+            self._marks, self._probes = (
+                tuple({t for each in side for t in each}) for side in zip(*traces, strict=True)
+            )
+        return self._marks, self._probes
 
     def conflicts(self, other: "Claim") -> bool:
         """Whether one of the two writes what the other reads or writes."""
-        return not self.probes.isdisjoint(other.marks)
+        return not set(self.probes).isdisjoint(other.marks)
 
     def contested(self, other: "Claim") -> str | None:
         """The narrowest key over which the two conflict."""
@@ -82,27 +104,29 @@ def _holds(outer: str, inner: str) -> bool:
 
 
 class ClaimIndex:
-    """Claims by position, searchable for conflicts."""
+    """Claims by position, searchable for conflicts. Reads are not marked until a write looks for them."""
 
-    __slots__ = ("_marked", "claims")
+    __slots__ = ("_marked", "_unmarked", "_writers", "claims")
 
     def __init__(self) -> None:
         self.claims: dict[int, Claim] = {}
+        self._unmarked: dict[int, Claim] = {}
         self._marked: dict[str, list[int]] = {}
+        self._writers = 0
 
     def add(self, position: int, claim: Claim) -> None:
         self.claims[position] = claim
-        marked = self._marked
-        for mark in claim.marks:
-            if mark in marked:
-                insort(marked[mark], position)
-            else:
-                marked[mark] = [position]
+        if claim.writes:
+            self._writers += 1
+            self._mark(position, claim)
+        else:
+            self._unmarked[position] = claim
 
     def discard(self, position: int) -> None:
         claim = self.claims.pop(position, None)
-        if claim is None:
+        if claim is None or self._unmarked.pop(position, None):
             return
+        self._writers -= bool(claim.writes)
         marked = self._marked
         for mark in claim.marks:
             positions = marked[mark]
@@ -111,24 +135,40 @@ class ClaimIndex:
             else:
                 del positions[bisect_left(positions, position)]
 
-    def any_conflict(self, claim: Claim) -> bool:
-        return not self._marked.keys().isdisjoint(claim.probes)
-
     def latest_conflict(self, claim: Claim, before: int) -> int | None:
         latest = -1
-        marked = self._marked
-        for probe in claim.probes:
-            if probe in marked:
-                positions = marked[probe]
-                count = bisect_left(positions, before)
-                if count and positions[count - 1] > latest:
-                    latest = positions[count - 1]
+        for positions in self._rivals(claim):
+            count = bisect_left(positions, before)
+            if count and positions[count - 1] > latest:
+                latest = positions[count - 1]
         return None if latest < 0 else latest
+
+    def any_conflict(self, claim: Claim) -> bool:
+        return bool(self._rivals(claim))
 
     def conflicts(self, claim: Claim) -> Iterator[int]:
         """Every position that conflicts with the claim, in no order and perhaps more than once."""
-        for probe in claim.probes:
-            yield from self._marked.get(probe, ())
+        for positions in self._rivals(claim):
+            yield from positions
+
+    def _rivals(self, claim: Claim) -> Sequence[list[int]]:
+        if not claim.writes:
+            if not self._writers:
+                return ()
+        elif self._unmarked:
+            for position, read in self._unmarked.items():
+                self._mark(position, read)
+            self._unmarked.clear()
+        marked = self._marked
+        return [marked[probe] for probe in claim.probes if probe in marked]
+
+    def _mark(self, position: int, claim: Claim) -> None:
+        marked = self._marked
+        for mark in claim.marks:
+            if mark in marked:
+                insort(marked[mark], position)
+            else:
+                marked[mark] = [position]
 
 
 class Schedule:

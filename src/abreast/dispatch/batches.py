@@ -82,8 +82,7 @@ class Unpacker:
             parts = self.steps(call, reply.format, len(steps))
             if parts[0].call.name != TOOL_CALL == call.name:
                 if self._can_split(reply, index, parts):
-                    to_wire = self._toolbox.names(reply.format).to_wire
-                    children[index] = [replace(part.call, name=to_wire(part.call.name)) for part in parts]
+                    children[index] = [replace(part.call) for part in parts]
                 else:
                     merged[len(steps)] = len(parts)
             steps += parts

@@ -18,6 +18,7 @@ from abreast.dispatch.budget import Budget
 from abreast.dispatch.guidance import GUIDANCE
 from abreast.dispatch.hooks import Divert, PostToolCall, PreToolCall
 from abreast.dispatch.planning import Planned, plan
+from abreast.dispatch.running import Deadlines
 from abreast.dispatch.scope import Scope
 from abreast.dispatch.shared import SharedClaims
 from abreast.dispatch.spills import Spills
@@ -123,8 +124,7 @@ class Dispatcher:
 
     def schemas(self, format: FormatName) -> list[Any]:
         """The tool definitions for a request in this format."""
-        to_wire = self.toolbox.names(format).to_wire
-        return wire.schemas(format, [(to_wire(name), *rest) for name, *rest in self.toolbox.specifications()])
+        return wire.schemas(format, self.toolbox.specifications())
 
     def derive(self, tools: ToolLike | None = None, *, extra: ToolLike = (), **changes: Any) -> "Dispatcher":
         """A dispatcher with other tools or settings, whose calls are still ordered with this one's."""
@@ -146,7 +146,9 @@ class Dispatcher:
         if options:
             raise TypeError(f"A turn has no option {min(options)!r}.")
         approvals = Approvals(self.approve, self._grants_of(conversation)) if self.approve else None
-        scope = Scope(self, conversation, budget, loop, Inbox(loop), began, self.max_concurrency, approvals)
+        scope = Scope(
+            self, conversation, budget, loop, Inbox(loop), Deadlines(loop), began, self.max_concurrency, approvals
+        )
         return Turn(scope, _source_of(response, format), format, on_event, known)
 
     async def run(self, response: Any, **options: Unpack[TurnOptions]) -> Turn:

@@ -113,6 +113,11 @@ class Executor:
                 result = self._result(slot, slot.admitted.refusal or skipped(self._bar or _STOPPED))
             self._finish(slot, result)
 
+    def close(self) -> None:
+        """Let go of the turn, so that its memory is freed as soon as its user is done with it."""
+        self._emit, self._on_idle = None, lambda: None
+        self.scope.queue.clear()
+
     async def result_of(self, position: int) -> Result:
         if (result := self.slots[position].result) is not None:
             return result
@@ -244,27 +249,30 @@ class Executor:
     def _claim(self, slot: Slot, claim: Claim) -> None:
         tool = slot.admitted.tool
         assert tool is not None
-        wake = partial(self.scope.inbox.post, partial(self._claimed_late, slot))
-        slot.ticket = Ticket(slot.call, claim, tool.pool, tool.max_concurrency, self._ancestors, wake)
+        slot.ticket = Ticket(slot.call, claim, tool.pool, tool.max_concurrency, self._ancestors, self._wake)
         if self._dispatcher.shared.acquire(slot.ticket):
             self._start_all(slot, slot.ticket)
             self.pump()
 
-    def _claimed_late(self, slot: Slot) -> None:
+    def _wake(self, ticket: Ticket) -> None:
+        self.scope.inbox.post(partial(self._claimed_late, ticket))
+
+    def _claimed_late(self, ticket: Ticket) -> None:
         """Another turn has had its go, and may have changed what this call's paths mean."""
-        if slot.result is not None or self.stopped or slot.ticket is None:
+        slot = self.slots[ticket.call.position] if ticket.call.position < len(self.slots) else None
+        if slot is None or slot.ticket is not ticket or self.stopped:
             return
         if slot.convoy:
-            self._start_all(slot, slot.ticket)
+            self._start_all(slot, ticket)
             self.pump()
             return
         position = slot.call.position
         ready = self.ordering.refresh(position)
         ask = slot.admitted.ask(bool(self.scope.approvals), self._dispatcher.allow_tools)
-        same = self.ordering.claim(position) is slot.ticket.claim and ask == slot.call.ask
+        same = self.ordering.claim(position) is ticket.claim and ask == slot.call.ask
         if same and position in ready and not slot.admitted.refusal:
             ready.remove(position)
-            self._start(slot, slot.ticket)
+            self._start(slot, ticket)
         else:
             self._let_go(slot)
         self._enqueue(ready)
@@ -292,16 +300,17 @@ class Executor:
         slot.run = Run(
             partial(slot.convoy.ride, slot, self.scope) if slot.convoy else tool.function,
             {} if slot.convoy else slot.admitted.arguments,
-            is_async=tool.is_async or slot.convoy is not None,
-            context=context,
-            inbox=self.scope.inbox,
-            timeout=tool.timeout or dispatcher.timeout,
-            retries=retries if call.effects.safe and not slot.convoy else 0,
-            writes=bool(call.effects.writes),
-            done=partial(self._ran, slot),
-            left_running=partial(self._left_running, ticket),
+            tool.is_async or slot.convoy is not None,
+            context,
+            self.scope.inbox,
+            self.scope.deadlines,
+            tool.timeout or dispatcher.timeout,
+            retries if call.effects.safe and not slot.convoy else 0,
+            bool(call.effects.writes),
+            partial(self._ran, slot),
+            partial(self._left_running, ticket),
         )
-        return None
+        return slot.run.begin()
 
     def _report(self, call: Call, message: str) -> None:
         if self._emit:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from abreast.core.calls import Call, Status
 from abreast.core.effects import FILE, Effects
 from abreast.core.schedule import ALL_FILES, ROOT, Claim, ClaimIndex, Schedule
-from abreast.dispatch.paths import claim_of
+from abreast.dispatch.paths import LONGEST_PATH, claim_of
 
-_LONGEST_PATH = 4096
 _ENDINGS = {"error": "failed", "denied": "was denied", "skipped": "was skipped", "interrupted": "was interrupted"}
 
 
@@ -34,6 +33,8 @@ class _Entry:
     released: bool = False
     ending: Status | None = None
     overtaken_by: int | None = None
+    cause: int | None = None
+    """The first failure in the line that led to this call being skipped."""
 
 
 class Ordering:
@@ -102,6 +103,9 @@ class Ordering:
         if self._failed.claims and entry.call.effects.writes:
             earlier = self._failed.latest_conflict(entry.claim, position)
             if earlier is not None:
+                if (first := self._entries[earlier].cause) is not None:
+                    earlier = first
+                entry.cause = earlier
                 return f"it depends on {self._name(earlier)}, which {_ENDINGS[self._entries[earlier].ending or '']}"
         if entry.overtaken_by is not None:
             return f"its path came to mean a file that a later call, {self._name(entry.overtaken_by)}, had already used"
@@ -186,7 +190,7 @@ class Ordering:
         if entry.reassess:
             entry.call.effects = entry.reassess()
         claim = claim_of(entry.call.effects)
-        if claim.marks != before.marks:
+        if (claim.reads, claim.writes) != (before.reads, before.writes):
             entry.claim = claim
             self._history = None
             for later, other in self._entries.items():
@@ -217,7 +221,7 @@ def _relinks(call: Call) -> bool:
     (path,) = paths
     if os.path.islink(path) or os.path.isdir(path):
         return True
-    texts = [v for v in call.arguments.values() if isinstance(v, str) and 0 < len(v) < _LONGEST_PATH]
+    texts = [v for v in call.arguments.values() if isinstance(v, str) and 0 < len(v) < LONGEST_PATH]
     others = [text for text in texts if not path.endswith(text)]
     return any(os.path.lexists(text) or os.path.lexists(os.path.join(os.path.dirname(path), text)) for text in others)
 

@@ -9,6 +9,7 @@ from abreast.core.effects import FILE, Effects
 from abreast.core.schedule import ALL_FILES, Claim, key_of
 
 HARD_LINKS = "\0inode"
+LONGEST_PATH = 4096
 _MAX_LINKS = 40
 
 
@@ -35,7 +36,10 @@ def _claim_path(path: str, keys: list[str], reads: list[str]) -> None:
         # A tool may or may not expand the tilde, so claim both meanings.
         _claim_path("./" + path, keys, reads)
         path = os.path.expanduser(path)
-    here, parts = _split(os.path.join(os.getcwd(), path))
+    if len(path) > LONGEST_PATH:
+        keys.append(ALL_FILES)
+        return
+    here, parts = _split(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
     existing, found, links = here, None, 0
     while parts:
         part = parts.pop()
@@ -43,7 +47,7 @@ def _claim_path(path: str, keys: list[str], reads: list[str]) -> None:
             reads.append(_key(here, existing))
             here, found = os.path.dirname(here), None
             continue
-        parent, here = here, os.path.join(here, part)
+        parent, here = here, here + part if here.endswith(os.sep) else here + os.sep + part
         try:
             found = os.lstat(here)
             target = os.readlink(here) if stat.S_ISLNK(found.st_mode) else None

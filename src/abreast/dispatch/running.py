@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable
 from contextvars import Context
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -62,19 +63,19 @@ class Attempt:
         if not self.given_up:
             self.report(output, crashed)
 
-    async def in_task(self, function: Callable[..., Awaitable[Any]], arguments: Arguments) -> None:
-        if self._take_permit():
-            await self._await(partial(function, **arguments))
-
-    async def _await(self, begin: Callable[[], Awaitable[Any]]) -> None:
+    async def in_task(self, function: Callable[..., Awaitable[Any]], arguments: Arguments, new: bool = True) -> None:
+        if new and not self._take_permit():
+            return
         try:
-            output, crashed = output_of(await begin()), False
+            output, crashed = output_of(await function(**arguments)), False
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:  # A tool's own CancelledError or SystemExit fails only its call.
             output, crashed = _failure(error)
         finally:
             self._end()
+        if not self.given_up:
+            self.task = None  # Frees it without the cycle collector.
         self._land(output, crashed)
 
     def on_thread(self, function: Callable[..., Any], arguments: Arguments, context: Context, inbox: Inbox) -> None:
@@ -93,7 +94,7 @@ class Attempt:
 
     def _follow(self, awaitable: Awaitable[Any], context: Context) -> None:
         """A plain function, such as a lambda, has returned something to await."""
-        self.task = asyncio.get_running_loop().create_task(self._await(lambda: awaitable), context=context)
+        self.task = asyncio.get_running_loop().create_task(self.in_task(lambda: awaitable, {}, False), context=context)
         self.task.add_done_callback(lambda task: self._end())
         if self.given_up:
             self.task.cancel()
@@ -106,96 +107,96 @@ def _failure(error: BaseException) -> tuple[Output, bool]:
     return failure_of(error), crashed
 
 
+class Deadlines:
+    """A turn's timeouts, on one timer: nearly all calls end in time, and a timer each would cost more than the call."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._due: dict[Run, float] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._next = math.inf
+
+    def set(self, run: "Run", seconds: float) -> None:
+        due = self._due[run] = self._loop.time() + seconds
+        if due < self._next:
+            self._arm(due)
+
+    def clear(self, run: "Run") -> None:
+        self._due.pop(run, None)
+
+    def close(self) -> None:
+        self._arm(math.inf)
+
+    def _arm(self, due: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._next = due
+        self._timer = self._loop.call_at(due, self._ring, due) if due < math.inf else None
+
+    def _ring(self, now: float) -> None:
+        for run in list(self._due):
+            if self._due.get(run, math.inf) <= now:
+                del self._due[run]
+                run.time_is_up()
+        self._arm(min(self._due.values(), default=math.inf))
+
+
+@dataclass(slots=True, eq=False)
 class Run:
     """Calls `done` once with the outcome, unless it is stopped first. `left_running` gets each attempt given up."""
 
-    __slots__ = (
-        "_arguments",
-        "_attempt",
-        "_context",
-        "_done",
-        "_function",
-        "_inbox",
-        "_is_async",
-        "_left_running",
-        "_loop",
-        "_retries",
-        "_timeout",
-        "_timer",
-        "_tries",
-        "_writes",
-    )  # fmt: skip
+    function: Callable[..., Any]
+    arguments: Arguments
+    is_async: bool
+    context: Context
+    inbox: Inbox
+    deadlines: Deadlines
+    timeout: float
+    retries: int
+    writes: bool
+    done: Callable[[Output], None]
+    left_running: Callable[[Attempt], None]
+    _tries: int = 0
+    _attempt: Attempt | None = None
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        arguments: Arguments,
-        *,
-        is_async: bool,
-        context: Context,
-        inbox: Inbox,
-        timeout: float,
-        retries: int,
-        writes: bool,
-        done: Callable[[Output], None],
-        left_running: Callable[[Attempt], None],
-    ) -> None:
-        self._function = function
-        self._is_async = is_async
-        self._arguments = arguments
-        self._context = context
-        self._inbox = inbox
-        self._timeout = timeout
-        self._retries = retries
-        self._writes = writes
-        self._done = done
-        self._left_running = left_running
-        self._loop = asyncio.get_running_loop()
-        self._tries = 0
-        self._timer: asyncio.TimerHandle | None = None
-        self._attempt: Attempt | None = None
-        self._try()
+    def begin(self) -> None:
+        self._tries += 1
+        attempt = self._attempt = Attempt(self._landed)
+        context = self.context.copy() if self.retries else self.context
+        if self.is_async:
+            attempt.task = self.inbox.loop.create_task(attempt.in_task(self.function, self.arguments), context=context)
+        else:
+            workers.submit(partial(attempt.on_thread, self.function, self.arguments, context, self.inbox))
+        self.deadlines.set(self, self.timeout)
 
     def stop(self) -> bool:
         """Give up. Returns whether the tool had been entered."""
-        if self._timer:
-            self._timer.cancel()
+        self.deadlines.clear(self)
         attempt, self._attempt = self._attempt, None
         if attempt is None:
             return True
         entered = attempt.give_up()
         if attempt.task or not attempt.ended:
-            self._left_running(attempt)
+            self.left_running(attempt)
         return entered or self._tries > 1
 
-    def _try(self) -> None:
-        self._tries += 1
-        attempt = self._attempt = Attempt(self._landed)
-        context = self._context.copy() if self._retries else self._context
-        function = self._function
-        if self._is_async:
-            attempt.task = self._loop.create_task(attempt.in_task(function, self._arguments), context=context)
-        else:
-            workers.submit(partial(attempt.on_thread, function, self._arguments, context, self._inbox))
-        if self._timeout < math.inf:
-            self._timer = self._loop.call_later(self._timeout, self._time_out)
-
-    def _time_out(self) -> None:
+    def time_is_up(self) -> None:
         attempt = self._attempt
-        self._inbox.deliver()  # A result that is already on its way is not late.
+        if attempt is None:  # The pause before a retry has passed.
+            return self.begin()
+        self.inbox.deliver()  # A result that is already on its way is not late.
         if attempt is not self._attempt:
-            return
+            return None
         self.stop()
-        text = f"Timed out after {self._timeout:g} s."
-        if self._writes:
+        text = f"Timed out after {self.timeout:g} s."
+        if self.writes:
             text += " It may have taken effect, or may yet: check before trying again."
-        self._landed(Output(text, "interrupted" if self._writes else "error", lingers=self._writes), True)
+        return self._landed(Output(text, "interrupted" if self.writes else "error", lingers=self.writes), True)
 
     def _landed(self, output: Output, crashed: bool) -> None:
-        if self._timer:
-            self._timer.cancel()
         self._attempt = None
-        if crashed and self._tries <= self._retries:
-            self._timer = self._loop.call_later(_FIRST_RETRY_SECONDS * 2 ** (self._tries - 1), self._try)
+        if crashed and self._tries <= self.retries:
+            self.deadlines.set(self, _FIRST_RETRY_SECONDS * 2 ** (self._tries - 1))
         else:
-            self._done(output)
+            self.deadlines.clear(self)
+            self.done(output)

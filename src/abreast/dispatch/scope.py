@@ -9,7 +9,7 @@ from abreast.core.calls import Ask, Call, Result
 from abreast.dispatch.admission import Admitted
 from abreast.dispatch.approvals import Approvals
 from abreast.dispatch.budget import Budget
-from abreast.dispatch.running import Run
+from abreast.dispatch.running import Deadlines, Run
 from abreast.dispatch.shared import Ticket
 from abreast.dispatch.threads import Inbox
 
@@ -28,6 +28,7 @@ class Scope:
     budget: Budget
     loop: asyncio.AbstractEventLoop
     inbox: Inbox
+    deadlines: Deadlines
     began: float
     free_lanes: int
     approvals: Approvals | None

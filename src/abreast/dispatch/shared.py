@@ -20,7 +20,7 @@ class Ticket:
     limit: int | None
     ancestors: tuple["Ticket", ...]
     """The tickets of the calls that this one was dispatched inside. It never waits for those."""
-    wake: Callable[[], None]
+    wake: Callable[["Ticket"], None]
     """Called, from any thread, when a ticket that had to wait is granted or refused."""
     number: int = 0
     named: Claim | None = None
@@ -127,7 +127,7 @@ class SharedClaims:
                     decided.append(ticket)
         for ticket in decided:
             try:
-                ticket.wake()
+                ticket.wake(ticket)
             except RuntimeError:  # Its loop has closed, so nobody else would give the ticket back.
                 self.release(ticket)
 

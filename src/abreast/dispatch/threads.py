@@ -89,7 +89,7 @@ class Inbox:
     """Carries callbacks from threads to a loop, waking it once for as many as have gathered."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+        self.loop = loop
         self._letters: deque[Callable[[], None]] = deque()
         self._rung = False
 
@@ -98,7 +98,7 @@ class Inbox:
         if not self._rung:
             self._rung = True
             with contextlib.suppress(RuntimeError):  # The loop has closed, so its turn is over.
-                self._loop.call_soon_threadsafe(self.deliver)
+                self.loop.call_soon_threadsafe(self.deliver)
 
     def deliver(self) -> None:
         self._rung = False

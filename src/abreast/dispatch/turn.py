@@ -255,6 +255,8 @@ class Turn:
 
     def _end(self) -> None:
         self.done = True
+        self._scope.deadlines.close()
+        self._executor.close()
         self.elapsed = self._scope.loop.time() - self._scope.began
         self._over.set()
         self._changed.set()
@@ -271,7 +273,8 @@ class Turn:
 
     def _emit(self, event: Event) -> None:
         self._events.append(event)
-        self._changed.set()
+        if not self._changed.is_set():
+            self._changed.set()
         if self._listener:
             try:
                 self._listener(event)
