@@ -16,9 +16,10 @@ from abreast.audit import Report, audit_logs
 from abreast.audit.timing import Timed, ends_abreast, ends_hermes, hermes_runs
 from abreast.core.calls import Call
 from abreast.core.effects import FILE, Effects
+from abreast.core.text import counted
 from bench import harness
 from bench.audit import TRANSCRIPTS
-from tests.dispatch import virtual_time
+from tests.dispatch.virtual_time import run_virtual
 
 POLICIES = (
     "as they ran",
@@ -110,18 +111,20 @@ def main() -> None:
     replays = defaultdict(list)
     for report in audit_logs(paths):
         if report.bill.seconds:
-            replays[report.log.agent].append(virtual_time.run(replay(report)))
+            replays[report.log.agent].append(run_virtual(replay(report)))
     replays["all"] = [each for logs in replays.values() for each in logs]
     for agent, logs in replays.items():
-        harness.heading(f"End to end, {agent} ({len(logs)} logs): model and tool time, without the user's")
+        harness.heading(f"End to end, {agent} ({counted(len(logs), 'log')}): model and tool time, without the user's")
         totals = [sum(column) for column in zip(*(seconds for seconds, _ in logs), strict=True)]
         wrong = next((fault for _, faults in logs for fault in faults), "")
         for policy, seconds in zip(POLICIES, totals, strict=True):
             harness.figure(policy, seconds, "s", wrong=wrong)
         as_run, hermes, ours, joined = totals
-        harness.figure("the runtime's gain over the logs' own", 100 * (1 - ours / as_run), "%")
-        harness.figure("the runtime's gain over Hermes's policy", 100 * (1 - ours / hermes), "%")
-        harness.figure("further gain, only if the model batches (estimate)", 100 * (ours - joined) / as_run, "%")
+        harness.figure("the runtime's gain over the logs' own", round(100 * (1 - ours / as_run), 1), "%")
+        harness.figure("the runtime's gain over Hermes's policy", round(100 * (1 - ours / hermes), 1), "%")
+        harness.figure(
+            "further gain, only if the model batches (estimate)", round(100 * (ours - joined) / as_run, 1), "%"
+        )
     harness.save("replay")
 
 

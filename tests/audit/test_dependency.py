@@ -19,6 +19,9 @@ def get_user(user_id: str): ...
 def get_order(order_id: int): ...
 
 
+SERVED = tool(get_order.function, name="mcp__shop__get_order", reads="orders/{order_id}")
+
+
 @pytest.mark.parametrize(
     ("a", "b"),
     [
@@ -127,13 +130,13 @@ def test_bad_calls_are_named():
         ("Bash", {"command": None}, "command", ("*",)),
         ("sh", {"line": "cat a"}, "read", ("file:/repo/a",)),
         ("refund", {"id": 7}, "edit", ("orders/7",)),
-        ("mcp__shop__get_order", {"order_id": 7}, "read", ("orders/7",)),
+        ("mcp_shop_get_order", {"order_id": 7}, "read", ("orders/7",)),
         ("other", {}, "unknown", ("*",)),
     ],
 )
 def test_the_table(name, arguments, role, touched):
     call = LoggedCall(name, arguments, cwd="/repo")
-    EffectsTable([get_order], {"refund": {"writes": "orders/{id}"}, "sh": {"shell": "line"}}).fill(call)
+    EffectsTable([SERVED], {"refund": {"writes": "orders/{id}"}, "sh": {"shell": "line"}}).fill(call)
     assert (call.role, call.effects.reads + call.effects.writes) == (role, touched)
 
 

@@ -29,6 +29,7 @@ def found(report):
         ([[read("a.py"), bash("pytest", "ok"), read("b.py")]], [("split-reads", [1])]),
         ([[grep("total", "Found 1 file\ncart.py")], [read("cart.py")]], [("chain", [1, 2])]),
         ([[CUT], Say("Those are all.")], [("cut-listing", [1])]),
+        ([[grep("x", "a.py\n(Cut: the first 1 of 9 files.)")], Say("One.")], [("cut-listing", [1])]),
         ([[edit("a.py"), read("A.py")]], [("conflict", [1])]),
         ([[read("a.py", None)], "hello?", [read("b.py")]], [("no-result", [1])]),
         ([[read(f"{n}.py") for n in range(65)]], [("oversized", [1])]),

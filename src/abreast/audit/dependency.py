@@ -85,8 +85,7 @@ class Batch:
         decision = self._setback or self._decision(call)
         if decision and decision.kind != "undeclared":
             return decision
-        terms = terms_of(call) if self._results else []
-        return self._borrowed(terms) or self._follow_up(call) or decision
+        return self._borrowed(call) or self._follow_up(call) or decision
 
     def _decision(self, call: LoggedCall) -> Dependency | None:
         """A side effect is chosen in the light of all news, and a read in the light of a command's output."""
@@ -99,8 +98,9 @@ class Batch:
                 return Dependency(kind, f"{other.name} declares no effects", other)
         return None
 
-    def _borrowed(self, terms: list[bytes]) -> Dependency | None:
+    def _borrowed(self, call: LoggedCall) -> Dependency | None:
         """A path, id, word or quotation that first appears in a result."""
+        terms = terms_of(call) if self._results else []
         if len(terms) > MAX_TERMS:
             return Dependency("limit", "it is too long to trace")
         for term in terms:

@@ -26,7 +26,7 @@ _NUDGE = re.compile(
 )
 _CUT = re.compile(
     r"^Total output lines: \d+|results (?:are )?truncated|truncated output|output truncated|\btruncated\]"
-    r"|limit reached|\d more (?:files|results|matches)"
+    r"|\(Cut: [^)\n]{0,80}|limit reached|\d more (?:files|results|matches)"
     r'|"(?:has_?more|truncated)": ?true|"next_?(?:cursor|page_?token)": ?"[^"]',
     re.I,
 )
@@ -156,7 +156,7 @@ def _cut_listings(turn: LoggedTurn, following: list[LoggedTurn]) -> Iterator[Fin
     for call in turn.calls[:MAX_TURN_CALLS]:
         result = call.result or ""
         is_listing = call.role == "search" or (call.role in ("read", "unknown") and _is_json_listing(call))
-        cut = _CUT.search(f"{result[:100]}\n{result[-300:]}") if is_listing and not has_failed(call) else None
+        cut = _CUT.search(f"{result[:100]}\n{result[-200:]}") if is_listing and not has_failed(call) else None
         if cut and following and not any(_follows(call, later) for then in following for later in then.calls):
             evidence = [
                 f"Its result says “{cut[0]}”.",

@@ -125,8 +125,9 @@ def _time(report: Report) -> None:
     bill = report.bill
     bill.waiting = waiting = dict.fromkeys(("as_run", "one_by_one", "hermes", "abreast"), 0.0)
     for times, ends in report.as_run.values():
-        bill.seconds += times.model + times.waiting(ends)
-        waiting["as_run"] += times.waiting(ends)
+        waited = times.waiting(ends)
+        bill.seconds += times.model + waited
+        waiting["as_run"] += waited
         waiting["one_by_one"] += sum(times.durations)
         waiting["hermes"] += times.waiting(ends_hermes(times))
         waiting["abreast"] += times.waiting(ends_abreast(times))

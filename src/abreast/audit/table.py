@@ -5,8 +5,8 @@ import re
 import shlex
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
 from importlib.resources import files
 from typing import Any, get_args
 
@@ -57,34 +57,38 @@ class EffectsTable:
         self, tools: Iterable[Tool] = (), entries: Mapping[str, Any] | None = None, shell_rules: Rules | None = None
     ) -> None:
         self._entries = _built_in() | _entries(entries or {})
-        self._tools = {tool.name: tool for tool in tools}
-        self._shell_rules = shell_rules
+        tools = list(tools)
+        self._tools = {name: tool for tool in tools for name in _spellings(tool.name)}
+        self._tools |= {tool.name: tool for tool in tools}
+        # An agent runs the same few checks again and again.
+        self._shell_effects = lru_cache(maxsize=32)(partial(shell_effects, rules=shell_rules))
 
     def fill(self, call: LoggedCall) -> None:
         """Set the call's effects, unless it came with its own, and its role."""
         cwd = _folder(call)
-        tool = self._tool(call.name)
+        tool = self._tools.get(call.name)
         entry = _Entry() if tool else self._entries.get(call.name, _Entry())
         call.command = _command(call.arguments.get(entry.shell)) if entry.shell else None
         if call.command is not None:
             call.running |= bool(call.arguments.get("run_in_background") or call.arguments.get("background"))
-            if not call.effects.declared:
-                call.effects = shell_effects(call.command, cwd, self._shell_rules)
+            if call.effects == UNDECLARED:
+                call.effects = self._shell_effects(call.command, cwd)
             call.role = _shell_role(call.command, call.effects)
             return
         effects = call.effects
-        if not effects.declared:
+        if effects == UNDECLARED:
             effects = _tool_effects(tool, call.arguments) if tool else _entry_effects(entry, call.arguments)
-        call.effects = replace(effects, reads=_placed(effects.reads, cwd), writes=_placed(effects.writes, cwd))
+        reads, writes = _placed(effects.reads, cwd), _placed(effects.writes, cwd)
+        call.effects = Effects(reads, writes, effects.reason, effects.declared)
         call.role = entry.role or _role(effects)
 
-    def _tool(self, name: str) -> Tool | None:
-        """Hosts put their own prefix before the name of an MCP server's tool."""
-        if not self._tools or name in self._tools:
-            return self._tools.get(name)
-        server, _, bare = name.removeprefix("mcp__").rpartition("__")
-        spellings = (f"{server}{mark}{bare}" for mark in ("__", "_", "."))
-        return next(filter(None, map(self._tools.get, (*spellings, bare))), None)
+
+def _spellings(name: str) -> list[str]:
+    """What other hosts call the MCP tool that abreast calls `mcp__server__tool`."""
+    if not name.startswith("mcp__"):
+        return []
+    server, _, bare = name.removeprefix("mcp__").partition("__")
+    return [bare, f"mcp_{server}_{bare}", *(f"{server}{mark}{bare}" for mark in ("__", "_", "."))]
 
 
 def logged_claim(effects: Effects) -> Claim:
@@ -144,6 +148,7 @@ def _folder(call: LoggedCall) -> str:
     return _joined(_joined("/", call.cwd or "workspace"), workdir if isinstance(workdir, str) else ".")
 
 
+@lru_cache(maxsize=32)
 def _joined(folder: str, path: str) -> str:
     path = path.replace("\\", "/")
     return posixpath.normpath(posixpath.join(folder, "/" + path if path[1:2] == ":" else path))

@@ -127,7 +127,8 @@ def first_line_asked(call: LoggedCall) -> str | None:
 
 def mention(text: bytes, term: bytes) -> int:
     """Where a result shows the term, or -1. A long one counts inside a word too: a search may use part of a name."""
-    return text.find(term) if len(term) >= 6 else last_use(text, term)
+    at = text.find(term)
+    return at if at < 0 or len(term) >= 6 else last_use(text, term)
 
 
 def last_use(text: bytes | bytearray, term: bytes) -> int:

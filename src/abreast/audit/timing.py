@@ -11,7 +11,7 @@ from abreast.core.schedule import ROOT, Claim, ClaimIndex, finish_times
 MAX_STEP_SECONDS = 600.0
 """A longer reply or call is counted as this long: the machine slept, or someone was away."""
 MAX_FILE_TOOL_SECONDS = 2.0
-"""A file tool that takes longer is waiting for approval, which no policy changes."""
+"""A file or to-do tool that seems to take longer is waiting for approval, or was logged late."""
 _STARTUP_SECONDS = 0.1
 """An agent's own measure of a command leaves out the start of its shell."""
 _MIN_TURNS_TO_FIT = 6
@@ -69,7 +69,7 @@ def _duration(call: LoggedCall, start: float | None) -> float:
     if call.reported is not None:
         return min(max(call.reported, min(seconds, call.reported + _STARTUP_SECONDS)), MAX_STEP_SECONDS)
     is_file_tool = call.command is None and call.role in ("read", "edit") and _names_files(call)
-    return min(seconds, MAX_FILE_TOOL_SECONDS) if is_file_tool else seconds
+    return min(seconds, MAX_FILE_TOOL_SECONDS) if is_file_tool or call.role == "note" else seconds
 
 
 def _names_files(call: LoggedCall) -> bool:

@@ -42,7 +42,7 @@ def log_of(run: Run, name: str) -> Log:
             )
             log.turns.append(turn)
             prompts = []
-        elif step.kind != "expense":
+        elif step.kind in ("user", "compaction"):
             prompts.append(step.text)
     return log
 

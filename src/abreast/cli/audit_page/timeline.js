@@ -225,6 +225,7 @@ class Timeline {
     pen.stroke();
     const text = `${clock(this.ran - this.could)} sooner`;
     const fits = width - left > 8 * text.length;
+    if (!fits && width < 520) return;
     const [x, y] = fits ? [(left + width) / 2, 22] : [width, LANES.model + LANES.tools + 20];
     this.write(text, x, this.lower + y, "accent-ink", "600 13px", fits ? "center" : "right");
   }
