@@ -132,7 +132,8 @@ def main():
         real_servers(Path(folder).resolve())
     if (SHARED / "corpus").is_dir():
         search()
-        tokens_saved("the catalog", catalog_tools(SHARED), [row["query"] for row in catalog_queries(SHARED)[1][::20]])
+        tools = [tool for tool in catalog_tools(SHARED) if tool.name != "tool_search"]  # Our own has that name.
+        tokens_saved("the catalog", tools, [row["query"] for row in catalog_queries(SHARED)[1][::20]])
         chain()
     else:
         print("\nThe search and the chain are skipped: they need the outside data in ../shared")

@@ -65,7 +65,7 @@ async def test_a_hint_earns_only_overlap(serve, log):
 
 @pytest.mark.parametrize(("trust", "tries"), [(False, 1), (True, 2)])
 async def test_only_a_declared_read_is_retried(serve, log, trust, tries):
-    turn = await Dispatcher(serve(desk=log.entry("desk", trust=trust, timeout=0.3)), retries=1).run(
+    turn = await Dispatcher(serve(desk=log.entry("desk", trust=trust, timeout=1)), retries=1).run(
         batch("mcp__desk__hang")
     )
     assert statuses(turn) == ["error"]

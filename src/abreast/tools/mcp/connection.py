@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import anyio
@@ -14,7 +15,7 @@ from abreast.core.errors import ToolError
 from abreast.tools.mcp.config import Server
 from abreast.tools.mcp.session import Session
 
-_LOST = ("Connection closed", "SSE stream", "Failed to parse", "Server returned an error response")
+_LOST = ("Connection closed", "SSE stream", "Server returned an error response")
 """How the SDK's own errors begin when no answer came. Servers use the same codes for their refusals."""
 
 
@@ -37,7 +38,7 @@ class Connection:
         self, server: Server, on_tools: Callable[[list[types.Tool]], None], report: Callable[[str], None]
     ) -> None:
         self._server = server
-        self._on_tools = on_tools
+        self._new_session = partial(Session, server, on_tools, report)
         self._report = report
         self._sessions: list[Session] = []
         self._closed = False
@@ -95,22 +96,20 @@ class Connection:
 
     async def _failure(self, session: Session, error: Exception) -> Exception:
         name, said = self._server.name, self._server.quote(str(error))
-        if session.link.forgotten and isinstance(error, MCPError) and not error.message.startswith(_LOST[:3]):
+        refused = isinstance(error, MCPError) and error.code != types.PARSE_ERROR and not str(error).startswith(_LOST)
+        if session.link.forgotten:
             session.end()
+        if session.link.forgotten and refused:
             return ToolError(
                 f"The MCP server {name!r} no longer knows this session ({said}). Call again for a new one."
             )
         if session.ended:
             await asyncio.wait([session.task], timeout=1)
             words = session.link.last_words()
-            ending = (
-                "was closed during the call."
-                if self._closed
-                else "went down during the call, and restarts for the next."
-            )
-            return NoAnswerError(f"The MCP server {name!r} {ending}" + (f" It last said {words!r}." if words else ""))
-        if isinstance(error, MCPError) and not error.message.startswith(_LOST):
-            return ToolError(f"The MCP server {name!r} refused the call: {error.message}")
+            ending = "was closed during the call" if self._closed else "went down, and restarts for the next call"
+            return NoAnswerError(f"The MCP server {name!r} {ending}." + (f" It last said {words!r}." if words else ""))
+        if refused:
+            return ToolError(f"The MCP server {name!r} refused the call: {error}")
         status = f" (HTTP {session.link.http_status})" if session.link.http_status else ""
         return NoAnswerError(f"The MCP server {name!r} gave no usable answer{status}: {said.rstrip('.')}.")
 
@@ -120,5 +119,5 @@ class Connection:
             raise ConnectionError("it was closed.")
         if not self._sessions or self._sessions[-1].ended:
             self._sessions = [session for session in self._sessions if not session.task.done()]
-            self._sessions.append(Session(self._server, self._on_tools, self._report))
+            self._sessions.append(self._new_session())
         return self._sessions[-1]

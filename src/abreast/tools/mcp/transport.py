@@ -121,7 +121,7 @@ async def _finished(thread: threading.Thread) -> None:
 
 
 def _mended(error: ValidationError) -> SessionMessage | Exception:
-    """The SDK drops a message whose text was cut inside an emoji, as JavaScript may cut it, and the call hangs."""
+    """SDK 2.3 drops a message whose text was cut inside an emoji, as JavaScript may cut it, and the call hangs."""
     try:
         line = json.dumps(json.loads(error.errors()[0]["input"]), ensure_ascii=False).encode(errors="replace")
         return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
