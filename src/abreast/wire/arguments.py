@@ -16,6 +16,7 @@ CUT_OFF = "The arguments were cut off before their end, so the call did not run.
 NAMELESS = "The call arrived without a tool name, so it did not run. Send it again."
 
 _PROBLEM, _RECEIVED = "_not_run", "_received"
+_STAND_IN = f'{{"{_PROBLEM}":'
 _decode = json.JSONDecoder().decode
 
 
@@ -39,6 +40,11 @@ def read_arguments(raw: Any) -> tuple[Arguments, str | None]:
         return {}, _malformed(str(error))
 
 
+def free_text_arguments(text: Any) -> Any:
+    """The raw arguments of a custom tool's call, whose input is text rather than JSON."""
+    return text if isinstance(text, str) and text.startswith(_STAND_IN) else {"input": text}
+
+
 def stand_in(raw: Any, problem: str) -> Arguments:
     """What the history holds in place of unusable arguments.
 
@@ -48,7 +54,7 @@ def stand_in(raw: Any, problem: str) -> Arguments:
         text = raw if isinstance(raw, str) else to_json(raw)
     except (RecursionError, TypeError, ValueError):
         text = ""
-    if text.startswith(f'{{"{_PROBLEM}":'):  # a message that is read again
+    if text.startswith(_STAND_IN):  # a message that is read again
         with suppress(ValueError, KeyError, RecursionError):
             return {_PROBLEM: problem, _RECEIVED: str(_decode(text)[_RECEIVED])}
     return {_PROBLEM: problem, _RECEIVED: clean(text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]} [...]")}

@@ -180,7 +180,8 @@ class Pairing:
     def _keys_of_slot(self, slot: Slot) -> list[object]:
         ids = aliases(slot.holder, self.format.id_key)
         name = str(self.format.function_of(slot.holder).get("name"))
-        return [*ids, ("name", name), ("any",)] if ids else [("no id", name), ("no id",), ("name", name), ("any",)]
+        without_id = [] if slot.holder.get(self.format.id_key) else [("no id", name), ("no id",)]
+        return [*ids, *without_id, ("name", name), ("any",)]
 
     def _keys_of_answer(self, answer: Answer) -> list[object]:
         """A result without an id prefers a call without one. One with an unknown id can answer only such a call."""

@@ -43,6 +43,7 @@ class _Repair:
         self._format = pairing.format
         self._changes: list[Change] = []
         self._touched: set[int] = set()
+        self._blank: set[int] = set()
         self._staying: set[Answer] = set()
         self._quotes: list[Data] = []
         """Results without a call. They wait for the end of a run of results, which nothing may interrupt."""
@@ -57,7 +58,9 @@ class _Repair:
                 self._note("cleaned", at, "replaced halves of surrogate pairs, which are not valid text")
         taken: set[str] = set()
         for span in self._pairing.spans:
-            self._mend_ids(span, taken if self._format.ids_unique_in_history else set())
+            if span.role == "assistant":
+                self._remove_blanks(span)
+                self._mend_ids(span, taken if self._format.ids_unique_in_history else set())
         for span in self._pairing.spans:
             if span.role != "tool":
                 self._emit_quotes()
@@ -77,6 +80,19 @@ class _Repair:
     def _label(self, slot: Slot) -> str:
         id = slot.holder.get(self._format.id_key)
         return f"call {self._format.function_of(slot.holder).get('name')!a}" + (f" ({id!a})" if id else "")
+
+    def _remove_blanks(self, span: Span) -> None:
+        messages, last = self._pairing.messages, True
+        for at in reversed(range(span.start, span.end)):
+            message = self._format.without_blanks(messages[at], last)
+            if message is None:
+                self._blank.add(at)
+                self._note("removed", at, "removed an assistant message that says nothing")
+                continue
+            if message is not messages[at]:
+                messages[at] = message
+                self._note("cleaned", at, "removed an empty part")
+            last = False
 
     def _mend_ids(self, span: Span, taken: set[str]) -> None:
         format = self._format
@@ -107,7 +123,8 @@ class _Repair:
         for at in range(span.start, min(first, span.end - 1)):
             self._emit(messages[at], at)
         if first < span.end - 1:
-            blocks = [block for message in messages[first : span.end] for block in self._content(message)]
+            kept = (messages[at] for at in range(first, span.end) if at not in self._blank)
+            blocks = [block for message in kept for block in self._content(message)]
             self._note("joined", first, f"joined {span.end - first} messages that are one turn of the assistant's")
             self._emit({**messages[first], format.blocks_key: blocks}, None)
         else:
@@ -185,6 +202,9 @@ class _Repair:
             self._quotes = []
 
     def _emit(self, message: Message, at: int | None) -> None:
+        if at in self._blank:
+            self._seam = True
+            return
         at_seam, self._seam = self._seam or at is None, at is None
         last = self._out[-1][0] if self._out else None
         if at_seam and last and self._format.roles_alternate and last.get("role") == message.get("role"):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 from abreast.core.calls import Call, Result
-from abreast.wire.arguments import CUT_OFF, NAMELESS, read_arguments, stand_in
+from abreast.wire.arguments import CUT_OFF, NAMELESS, free_text_arguments, read_arguments, stand_in
 from abreast.wire.data import Data, clean, plain, scrub, to_json
 from abreast.wire.formats.content import text_and_rest
 from abreast.wire.identity import aliases, digest, unique_id
@@ -101,7 +101,7 @@ class Format(ABC):
     def call_in(self, holder: Data, position: int, taken: set[str], seed: object) -> Call:
         function = self.function_of(holder)
         freeform = holder.get("type") in _FREEFORM
-        raw = {"input": function.get("input")} if freeform else function.get(self.arguments_key)
+        raw = free_text_arguments(function.get("input")) if freeform else function.get(self.arguments_key)
         id = holder.get(self.id_key)
         if not id or not isinstance(id, str):
             id = next(iter(aliases(holder, self.id_key)), None)
@@ -117,6 +117,8 @@ class Format(ABC):
         function = self.function_of(holder)
         function["name"] = self.wire_name(call.name)
         if holder.get("type") in _FREEFORM:
+            if call.problem:
+                function["input"] = to_json(stand_in(function.get("input"), call.problem))
             return call
         raw = function.get(self.arguments_key)
         if call.problem:
@@ -187,6 +189,14 @@ class Format(ABC):
 
     def with_blocks(self, message: Message, blocks: list[Data]) -> list[Message]:
         return [{**message, self.blocks_key: blocks}] if blocks else []
+
+    def without_blanks(self, message: Message, last: bool) -> Message | None:
+        """An assistant message without what a broken reply left in it and the provider refuses. None if that is all."""
+        content = message.get(self.blocks_key)
+        if not isinstance(content, list):
+            return message if content else None
+        blocks = [block for block in content if block.get("text") != "" or block.keys() - {"type", "text", "citations"}]
+        return None if not blocks else message if len(blocks) == len(content) else {**message, self.blocks_key: blocks}
 
     def can_join(self, message: Message) -> bool:
         """Whether all that an assistant message holds is in its blocks."""

@@ -104,6 +104,9 @@ class Gemini(Format):
     def role(self, message: Message) -> Role:
         return "assistant" if message.get("role") in ("model", "assistant") else "user"
 
+    def without_blanks(self, message: Message, last: bool) -> Message | None:
+        return message if message.get("parts") else None
+
     def call_of(self, block: Data) -> Data | None:
         return block.get("functionCall")
 

@@ -87,6 +87,13 @@ class OpenAIChat(Format):
     def with_blocks(self, message: Message, blocks: list[Data]) -> list[Message]:
         return blocks if message.get("role") == "tool" else super().with_blocks(message, blocks)
 
+    def without_blanks(self, message: Message, last: bool) -> Message | None:
+        if message.get("content") is None and not any(map(message.get, ("tool_calls", "function_call", "audio"))):
+            return message if message.get("refusal") else None
+        if message.get("tool_calls") == []:
+            return {key: value for key, value in message.items() if key != "tool_calls"}
+        return message
+
     def can_join(self, message: Message) -> bool:
         return not any(value for key, value in message.items() if key not in ("role", "tool_calls"))
 

@@ -98,6 +98,9 @@ class OpenAIResponses(Format):
     def with_blocks(self, message: Message, blocks: list[Data]) -> list[Message]:
         return blocks
 
+    def without_blanks(self, message: Message, last: bool) -> Message | None:
+        return None if last and message.get("type") == "reasoning" else message
+
     def call_of(self, block: Data) -> Data | None:
         return block if block.get("type") in CALLS else None
 

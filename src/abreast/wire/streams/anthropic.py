@@ -37,8 +37,7 @@ class AnthropicStream(BlockStream):
             block.draft.value = data.get("input") or None
         calls = self.open(index, block, moves_on=kind != "fallback")
         if kind == "text" and data.get("text"):
-            block.add("text", "")
-            return [*calls, "".join(block.texts["text"])]
+            return [*calls, *self._delta(block, {"type": "text_delta", "text": block.data.pop("text")})]
         return calls
 
     def _delta(self, block: Growing, delta: Data) -> Pieces:

@@ -131,7 +131,7 @@ def _requote(match: re.Match[str]) -> str:
 
 def _assign(node: Any, steps: list[str | int], value: Any) -> None:
     for at, step in enumerate(steps, 1):
-        if type(step) is not {list: int, dict: str}.get(type(node)):
+        if (type(step), type(node)) not in ((int, list), (str, dict)):
             raise TypeError(step)
         child = value if at == len(steps) else [] if isinstance(steps[at], int) else {}
         if step == len(node):

@@ -10,7 +10,7 @@ from abreast.wire.formats.content import text_and_rest
 from abreast.wire.streams.base import Growing, Pieces, Stream
 
 _TEXT_FIELDS = ("refusal", "reasoning", "reasoning_content", "reasoning_text", "thinking")
-_CALL_FIELDS = frozenset({"index", "id", "type", "function"})
+_CALL_FIELDS = frozenset({"index", "id", "type", "function", "custom"})
 
 
 class OpenAIChatStream(Stream):
@@ -23,6 +23,7 @@ class OpenAIChatStream(Stream):
         self._by_index: dict[Any, Draft] = {}
         self._by_id: dict[Any, Draft] = {}
         self._extras: dict[Draft, Data] = {}
+        self._free_text: dict[Draft, Growing] = {}
         self._repeated: dict[Draft, tuple[Any, Any]] = {}
         self._stop = ""
         self._ends_on_usage = False
@@ -60,6 +61,8 @@ class OpenAIChatStream(Stream):
         # A last chunk that says "stop" does not undo an earlier "length".
         if (stop := choice.get("finish_reason")) and self.format.stop_reasons.get(self._stop or "stop") == "end":
             self._stop = stop.lower()
+            for draft, free_text in self._free_text.items():
+                draft.value = free_text.joined()
             out += self.release(self._stop)
         return out
 
@@ -107,7 +110,7 @@ class OpenAIChatStream(Stream):
             last.data.update({name: value for name, value in detail.items() if value and name != key})
 
     def _call(self, delta: Data) -> None:
-        function = delta.get("function") or {}
+        function = delta.get("function") or delta.get("custom") or {}
         index, id, name = delta.get("index"), delta.get("id"), function.get("name")
         piece = function.get("arguments") or ""
         if not isinstance(piece, str):
@@ -119,6 +122,8 @@ class OpenAIChatStream(Stream):
                 return
             self._by_index[index] = self._by_index[None] = draft
         draft.add(piece)
+        if delta.get("custom"):
+            self._free_text.setdefault(draft, Growing({})).add("input", function.get("input") or "")
         if not delta.keys() <= _CALL_FIELDS:
             extras = self._extras.setdefault(draft, {})
             for key in delta.keys() - _CALL_FIELDS:
@@ -174,8 +179,8 @@ class OpenAIChatStream(Stream):
 
     def _call_block(self, draft: Draft) -> Data:
         extras = self._extras.get(draft, {})
-        if extras.get("custom"):
-            return {"id": draft.id, **extras}
+        if draft in self._free_text:
+            return {"id": draft.id, "custom": {"name": draft.name, **self._free_text[draft].joined()}, **extras}
         return {"id": draft.id, "type": "function", "function": {"name": draft.name, "arguments": draft.raw}, **extras}
 
 
@@ -190,7 +195,5 @@ def _merge(data: Data, key: str, value: Any) -> None:
         data[key] = merged = dict(earlier)
         for inner, item in value.items():
             _merge(merged, inner, item)
-    elif key == "input" and isinstance(earlier, str):  # a custom tool's free text
-        data[key] = earlier + (value or "")
     elif value is not None:
         data[key] = value
