@@ -141,6 +141,12 @@ def test_deferred_tools_are_found_by_several_queries_at_once(shop):
     assert [(t["name"], t["parameters"]) for t in found] == [(t.name, t.parameters) for t in (shop.add, shop.total)]
 
 
+def test_a_deferred_tool_may_have_a_built_in_name():
+    dispatcher = Dispatcher([], defer=[Tool("tool_search", "Find a hammer.", {}, lambda: "hammer")])
+    turn = dispatcher.run_sync(reply(("tool_search", {"query": "hammer"}), batch(("deferred_tool_search", {}))))
+    assert '"name": "deferred_tool_search"' in turn.results[0].text and turn.results[1].text == "hammer"
+
+
 def test_served_tools_are_deferred_when_large_and_the_list_stays_the_same():
     class Server:
         def __init__(self, count):

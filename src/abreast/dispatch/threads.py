@@ -135,6 +135,8 @@ def _close(loop: asyncio.AbstractEventLoop, owner: int) -> None:
     if os.getpid() != owner:
         _inherited.append(loop)
     elif not loop.is_running():
+        if asyncio._get_running_loop() is None:
+            loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()
 
 

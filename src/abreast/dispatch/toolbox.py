@@ -1,5 +1,6 @@
 """A dispatcher's tools: finding one by name, and choosing which the model is shown."""
 
+import copy
 import json
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,9 +51,9 @@ class Toolbox:
     ) -> None:
         self._listed = [item for item in listed if not any(item is other for other in deferred)]
         self._has_deferred = bool(deferred)
-        everything = [*self._listed, *deferred]
-        self._sources = [item for item in everything if not isinstance(item, Tool)]
         self._own = {t.name: t for t in (reader, search_tool(self.search), call_tool(max_batch))}
+        everything = [*self._listed, *map(self._clear_of_own_names, deferred)]
+        self._sources = [item for item in everything if not isinstance(item, Tool)]
         self._fixed: dict[str, Tool] = {}
         for item in everything:
             if isinstance(item, Tool):
@@ -70,6 +71,13 @@ class Toolbox:
         self._index: ToolIndex | None = None
         self._names: dict[FormatName, wire.Names] = {}
         self.notifiers = [t.notices for t in self._fixed.values() if t.notices]
+
+    def _clear_of_own_names(self, item: Tool | ToolSource) -> Tool | ToolSource:
+        """A deferred catalogue is often somebody else's, so a clash with a built-in name is no reason to refuse it."""
+        if isinstance(item, Tool) and item.name in self._own:
+            item = copy.copy(item)
+            item.name = item.pool = f"deferred_{item.name}"
+        return item
 
     @property
     def loaded(self) -> bool:
