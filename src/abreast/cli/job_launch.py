@@ -1,0 +1,150 @@
+"""The course of `abreast fanout`: check, quote, work, and report."""
+
+import argparse
+import asyncio
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+from abreast.agent.prices import Price
+from abreast.cli import job_view, output
+from abreast.cli.job_options import meta_for, model_of, settings_for, tools_of
+from abreast.cli.output import Exit
+from abreast.cli.screen import Screen, on_interrupt
+from abreast.cli.settings import Settings, load_settings
+from abreast.core.errors import InputError
+from abreast.core.text import counted, safe_line
+from abreast.fanout.caps import Caps
+from abreast.fanout.ceilings import Ceiling
+from abreast.fanout.database import open_database
+from abreast.fanout.estimate import project
+from abreast.fanout.export import check_destination, write_rows
+from abreast.fanout.job import NOT_SAMPLED, Job
+from abreast.fanout.launcher import Fanout
+from abreast.fanout.rows import STATUSES, Row
+
+_REDRAW_EVERY = 0.2
+_LOG_EVERY = 10.0
+
+
+async def launch(args: argparse.Namespace) -> int:
+    _check(args)
+    settings = load_settings(args)
+    earlier = Job.open(args.rerun, settings.store) if args.rerun else None
+    if earlier:
+        settings = settings_for(args, earlier, with_model=True)
+    meta, screen = meta_for(args, settings, earlier), Screen()
+    with tools_of(settings, meta) as dispatcher:
+        spec = earlier.spec if earlier else None
+        fanout = Fanout(
+            model_of(settings, Price(*args.price) if args.price else spec.price if spec else None),
+            dispatcher,
+            _caps(args, settings, spec.caps if spec else Caps()),
+            system=settings.system or (spec.system if spec else ""),
+            ceilings=[Ceiling.parse(text) for text in args.ceiling],
+            store=settings.store,
+            lease=args.lease or (spec.lease if spec else 10.0),
+            for_workers=True,
+            meta=meta,
+        )
+        if args.dry_run:
+            return _dry_run(args, fanout, earlier)
+        if job := earlier:
+            fanout.reopen(job)
+        else:
+            job = fanout.submit(args.items, args.prompt, sample=args.sample, encoding=args.encoding)
+        with job:
+            screen.lines(f"Job {job.id}. {job_view.quote_line(fanout.quote(job))}", *_proposing(fanout))
+            if args.detach:
+                job_view.say_branches([], job=job.id) if args.json else output.say(job.id)
+                return Exit.OK
+            signals = await _work(fanout, job, screen)
+            return _report(args, job, settings, signals)
+
+
+def _check(args: argparse.Namespace) -> None:
+    if args.rerun and (args.items or args.prompt or args.sample):
+        raise InputError("--rerun takes the items and the prompt from its job. Leave out ITEMS, --prompt and --sample.")
+    if not args.rerun and (args.items is None or args.prompt is None):
+        raise InputError("Give ITEMS and --prompt TEMPLATE, or --rerun JOB.")
+    if args.output:
+        check_destination(args.output)
+        with suppress(OSError):
+            if args.items and args.output.samefile(args.items):
+                raise InputError(f"--output would overwrite the items in {args.items}. Choose another file.")
+
+
+def _caps(args: argparse.Namespace, settings: Settings, base: Caps) -> Caps:
+    given: dict[str, Any] = {field.name: getattr(args, field.name, None) for field in fields(Caps)}
+    given["max_cost"] = settings.max_cost
+    return replace(base, **{name: value for name, value in given.items() if value is not None})
+
+
+def _proposing(fanout: Fanout) -> list[str]:
+    return [safe_line(f"These tools can only propose: {', '.join(fanout.proposing)}.")] if fanout.proposing else []
+
+
+def _dry_run(args: argparse.Namespace, fanout: Fanout, earlier: Job | None) -> int:
+    quote = fanout.quote(earlier or args.items, args.prompt, encoding=args.encoding)
+    if isinstance(fanout.store, str) and "://" in fanout.store:
+        open_database(fanout.store).run("SELECT 1")
+    if args.json:
+        job_view.say_branches([], at_most=asdict(quote), proposing=fanout.proposing)
+    else:
+        output.say("\n".join([job_view.quote_line(quote), *_proposing(fanout), "Nothing was spent."]))
+    return Exit.OK
+
+
+async def _work(fanout: Fanout, job: Job, screen: Screen) -> list[int]:
+    """Ctrl-C stops the job. Any other signal ends only this process, and leaves the job for workers or a rerun."""
+    working = asyncio.create_task(fanout.work(job))
+
+    def interrupt() -> None:
+        if signals == [signal.SIGINT]:
+            job.stop()
+        else:
+            working.cancel()
+
+    logged = time.monotonic()
+    with on_interrupt(interrupt) as signals:
+        while not (await asyncio.wait([working], timeout=_REDRAW_EVERY))[0]:
+            if screen.live:
+                screen.redraw([safe_line(job_view.progress_line(job), screen.width - 1)])
+            elif time.monotonic() - logged > _LOG_EVERY:
+                logged = time.monotonic()
+                screen.lines(job_view.progress_line(job))
+    screen.clear()
+    if not working.cancelled():
+        working.result()
+    return signals
+
+
+def _report(args: argparse.Namespace, job: Job, settings: Settings, signals: list[int]) -> int:
+    def rows() -> Iterator[Row]:
+        return (row for row in job.rows() if row.reason != NOT_SAMPLED)
+
+    state, counts = job.state, dict(job.counts)
+    counts["aborted"] += state.unfinished - (max(state.total - args.sample, 0) if args.sample else 0)
+    projection = project(job) if args.sample else None
+    summary = [f"{counted(sum(counts.values()), 'row')}: {job_view.tally(counts)}.", *job_view.bill_lines(job)]
+    summary += job_view.projection_lines(projection, job) if projection else []
+    if left := state.counts["aborted"] + state.unfinished:
+        again = job_view.command(settings.store, "fanout", "--rerun", job.id)
+        summary.append(f"To run only the {counted(left, 'row')} still to do: {again}")
+    if state.proposals:
+        listing = job_view.command(settings.store, "apply", job.id, "--list")
+        summary.append(f"{counted(state.proposals, 'proposal')} for the owner to apply: {listing}")
+    if args.json:
+        more = {"projection": asdict(projection)} if projection else {}
+        job_view.say_branches(rows(), **job_view.job_facts(job) | {"counts": counts} | more)
+        Screen().lines(*summary)
+    else:
+        output.say("\n".join([*job_view.row_lines(rows(), job.spec.prompt), "", *summary]))
+    if args.output:
+        write_rows(job, args.output)
+    if signals:
+        return 128 + signals[0]
+    return Exit.INCOMPLETE if any(counts[status] for status in STATUSES[1:]) else Exit.OK

@@ -1,0 +1,51 @@
+"""`abreast worker`."""
+
+import argparse
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from abreast.cli import options, output
+from abreast.cli.job_options import add_job_settings, model_of, settings_for, tools_of
+from abreast.cli.output import Exit
+from abreast.cli.settings import load_settings
+
+if TYPE_CHECKING:
+    from abreast.agent.model import Model
+    from abreast.dispatch.dispatcher import Dispatcher
+    from abreast.fanout.job import Job
+    from abreast.fanout.rows import Row
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--concurrency", type=options.count, default=16, metavar="N", help="branches on each worker (default: 16)")
+    add("--until-idle", action="store_true", help="leave when no job is open, instead of waiting for more")
+    add_job_settings(parser, *options.MODEL)
+
+
+async def main(args: argparse.Namespace) -> int:
+    import asyncio
+
+    from abreast.cli.job_view import say_branches
+    from abreast.cli.screen import on_interrupt
+    from abreast.fanout.worker import Worker
+
+    @contextmanager
+    def equip(job: "Job") -> Iterator["tuple[Model, Dispatcher]"]:
+        settings = settings_for(copy.copy(args), job, with_model=True)
+        with tools_of(settings, job.spec.meta) as dispatcher:
+            yield model_of(settings, job.spec.price), dispatcher
+
+    rows: list[Row] = []
+    on_row = (lambda job, row: rows.append(row)) if args.json else None
+    worker = Worker(load_settings(args).store, equip, capacity=args.concurrency, say=output.warn, on_row=on_row)
+    working = asyncio.create_task(worker.run(until_idle=args.until_idle))
+    with on_interrupt(working.cancel):
+        await asyncio.wait([working])
+    if not working.cancelled():
+        working.result()
+    if args.json:
+        say_branches(rows)
+    return Exit.OK

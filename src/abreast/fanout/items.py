@@ -1,0 +1,204 @@
+"""Reads a job's items one at a time: CSV as spreadsheets save it, JSON Lines, or Python values."""
+
+import csv
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+from typing import Any, NamedTuple, NoReturn, TextIO
+
+from abreast.core.errors import InputError
+from abreast.fanout.template import Template, find_column
+
+MAX_ITEMS = 10_000_000
+MAX_ITEM_LENGTH = 1_000_000
+"""Characters in one item, and in one line of a file."""
+MAX_COLUMNS = 1000
+MAX_ARRAY_LENGTH = 50_000_000
+"""Characters in a file that is one JSON array, which unlike the other kinds is read whole."""
+MAX_TITLE_LINES = 50
+
+Source = str | os.PathLike[str] | Iterable[Any]
+"""A file's path, `-` for standard input, or the items themselves."""
+
+_DELIMITERS = ",;\t|"
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+
+
+class Items:
+    """Iterate once, for each item as JSON text. Any fault in the source raises `InputError`."""
+
+    def __init__(self, source: Source, template: Template, encoding: str | None = None) -> None:
+        self._source = source
+        self._template = template
+        self._encoding = encoding
+        self.columns: dict[str, None] = {}
+        """Those seen so far, in order."""
+
+    def __iter__(self) -> Iterator[str]:
+        count = 0
+        for count, (where, item) in enumerate(self._located(), 1):
+            if count > MAX_ITEMS:
+                raise InputError(f"A job holds at most {MAX_ITEMS:,} items. Split it.")
+            text = _encoded(item, where)
+            columns = dict.fromkeys(map(str, item)) if isinstance(item, Mapping) else {}
+            self._template.check(columns, where)
+            self.columns.update(columns)
+            if len(self.columns) > MAX_COLUMNS:
+                raise InputError(f"The items have more than {MAX_COLUMNS:,} columns, by {where}. Remove some.")
+            yield text
+        if not count:
+            name = self._source if isinstance(self._source, str | os.PathLike) else "The iterable"
+            raise InputError(f"{name} holds no items. Give a header row and a row for each item, or JSON Lines.")
+
+    def _located(self) -> Iterator[tuple[str, Any]]:
+        if not isinstance(self._source, str | os.PathLike):
+            if isinstance(self._source, bytes | Mapping) or not isinstance(self._source, Iterable):
+                raise InputError(f"Items are a path or an iterable of rows, not a {type(self._source).__name__}.")
+            yield from ((f"item {number}", item) for number, item in enumerate(self._source, 1))
+            return
+        path = os.fspath(self._source)
+        if path.lower().endswith(_WORKBOOKS):
+            raise InputError(f"{path} is a workbook. Save its sheet as CSV UTF-8.")
+        try:
+            with self._open(path) as file:
+                yield from _read(_lines(file, path), path, self._template)
+        except UnicodeError:
+            raise InputError(
+                f"{path} is not {self._encoding or 'UTF-8'} text. Save it as CSV UTF-8, or name its encoding "
+                "(--encoding cp1252, --encoding utf-16)."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+    def _open(self, path: str) -> TextIO:
+        try:
+            target = sys.stdin.fileno() if path == "-" else path
+            return open(target, encoding=self._encoding or "utf-8", newline="", closefd=path != "-")
+        except LookupError:
+            raise InputError(f"{self._encoding!r} is not an encoding. Try cp1252 or utf-16.") from None
+
+
+def _encoded(item: Any, where: str) -> str:
+    try:
+        text = json.dumps(item, allow_nan=False, default=_plain)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot keep {where} as JSON ({error}). Give text, numbers, lists and dicts.") from None
+    if len(text) > MAX_ITEM_LENGTH:
+        _too_long(where)
+    return text
+
+
+def _plain(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return dict(value) if isinstance(value, Mapping) else to_jsonable_python(value)
+
+
+def _too_long(where: str) -> NoReturn:
+    raise InputError(f"An item has at most {MAX_ITEM_LENGTH:,} characters, and {where} has more. Let a tool read it.")
+
+
+def _lines(file: TextIO, path: str) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_ARRAY_LENGTH + 1), ""), 1):
+        if "\0" in line:
+            raise UnicodeError
+        if len(line) > MAX_ARRAY_LENGTH:
+            _too_long(f"line {number} of {path}")
+        yield line.removeprefix("\ufeff")
+
+
+def _read(lines: Iterator[str], path: str, template: Template) -> Iterator[tuple[str, Any]]:
+    head = list(islice(lines, MAX_TITLE_LINES + 1))
+    start = "".join(head).lstrip()[:1]
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in (".jsonl", ".ndjson") or (suffix not in (".csv", ".tsv") and start == "{"):
+        return _json_lines(chain(head, lines), path)
+    if suffix not in (".csv", ".tsv") and start == "[":
+        return _json_array(chain(head, lines), path)
+    return _table(head, lines, path, template)
+
+
+def _parsed(text: str, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise InputError(f"Cannot read {where} as JSON ({cause}). Put one whole item on each line.") from None
+
+
+def _json_lines(lines: Iterable[str], path: str) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            yield (where := f"line {number} of {path}"), _parsed(line, where)
+
+
+def _json_array(lines: Iterable[str], path: str) -> Iterator[tuple[str, Any]]:
+    text = io.StringIO()
+    for line in lines:
+        text.write(line)
+        if text.tell() > MAX_ARRAY_LENGTH:
+            raise InputError(f"{path} is a JSON array of over {MAX_ARRAY_LENGTH:,} characters. Save it as JSON Lines.")
+    for number, item in enumerate(_parsed(text.getvalue(), path), 1):
+        yield f"item {number} of {path}", item
+
+
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def _find_header(head: list[str], template: Template) -> _Header | None:
+    """The row that has the most of the prompt's columns. Among equals, the first of the widest, as titles are not."""
+    best, best_score = None, (0, False, 0)
+    for delimiter in _DELIMITERS:
+        reader, line = csv.reader(head, delimiter=delimiter, skipinitialspace=True), 0
+        for cells in reader:
+            names = [cell.strip() for cell in cells]
+            named = sum(find_column(name, names) is not None for name in template.columns)
+            filled = sum(map(bool, names))
+            score = (named, filled > 1, filled if named or best is None or best.line == line else min(filled, 1))
+            if filled and score > best_score and names[0].lower() != "sep=":
+                best, best_score = _Header(line, delimiter, names), score
+            line = reader.line_num
+    return best
+
+
+def _table(head: list[str], rest: Iterator[str], path: str, template: Template) -> Iterator[tuple[str, Any]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ITEM_LENGTH))
+    line = 1
+    try:
+        if (header := _find_header(head, template)) is None:
+            return
+        columns = _columns(header, path, template)
+        lines = chain(head[header.line :], rest)
+        reader = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
+        line = header.line + 1
+        for cells in reader:
+            where, line = f"line {line} of {path}", header.line + reader.line_num + 1
+            bare = [cell.strip() for cell in cells]
+            if not any(bare) or bare == header.names:
+                continue
+            if any(bare[len(header.names) :]):
+                raise InputError(f"There are more cells on {where} than in the header. Quote those with separators.")
+            cells += [""] * (len(header.names) - len(cells))
+            yield where, {name: cells[i] for i, name in enumerate(columns) if header.names[i] or cells[i].strip()}
+    except csv.Error as error:
+        raise InputError(f"Cannot read line {line} of {path} as CSV ({error}). Check its quotes.") from None
+
+
+def _columns(header: _Header, path: str, template: Template) -> list[str]:
+    """A name for each cell. Those that are missing or repeated are told apart by their place."""
+    template.check(dict.fromkeys(filter(None, header.names)), path)
+    used = {find_column(name, set(header.names)) for name in template.columns}
+    columns: dict[str, None] = {}
+    for place, name in enumerate(header.names, 1):
+        if name in columns and name in used:
+            raise InputError(f"{path} has two columns named {name!r}. Rename one.")
+        while not name or name in columns:
+            name = f"{name or 'column'} {place}"
+        columns[name] = None
+    return list(columns)

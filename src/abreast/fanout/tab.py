@@ -1,0 +1,78 @@
+"""One branch's dealings with the shared ledger."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from abreast.agent.failures import ModelError
+from abreast.agent.prices import Pricing
+from abreast.agent.run import Run
+from abreast.core.calls import Usage
+from abreast.fanout.caps import Caps
+from abreast.fanout.ledger import CapReachedError, Ledger, difference
+
+T = TypeVar("T")
+
+
+class Books(Protocol):
+    """Where the ledger is kept: in memory, or in a job's database. An entry gets the ledger and the time."""
+
+    queue: asyncio.Lock
+    """Branches that have to wait do so here, in order."""
+
+    async def enter(self, entry: Callable[[Ledger, float], T]) -> T: ...
+
+    def note(self, entry: Callable[[Ledger, float], object]) -> object:
+        """Make an entry no later than the next one."""
+
+
+def dearest(price: Pricing, input_tokens: int, output_tokens: int) -> float:
+    """The most that one request of this size can cost. Writing to the cache may cost more than plain input."""
+    return max(price.cost(Usage(input_tokens, output_tokens, 0, written)) for written in (0, input_tokens))
+
+
+class Tab:
+    def __init__(self, books: Books, key: str, caps: Caps) -> None:
+        self._books = books
+        self._key = key
+        self._caps = caps
+        self._is_open = self._was_refused = False
+        self._sent_at = 0.0
+        self._usage = Usage()
+        self._cost = 0.0
+
+    async def open(self, tokens: int, cost: float) -> None:
+        """Wait until a request of this size may be sent. Raises `CapReachedError` if it never may."""
+        # Until the request is sent, closing the tab frees its hold.
+        self._is_open = self._was_refused = True
+        if self._books.queue.locked() or await self._try(tokens, cost):
+            async with self._books.queue:
+                while wait := await self._try(tokens, cost):
+                    await asyncio.sleep(wait)
+        self._was_refused = False
+
+    async def _try(self, tokens: int, cost: float) -> float:
+        answer, self._sent_at = await self._books.enter(
+            lambda ledger, now: (ledger.admit(self._key, tokens, cost, self._caps, now), now)
+        )
+        if isinstance(answer, str):
+            raise CapReachedError(answer)
+        return answer
+
+    async def failed(self, error: ModelError) -> None:
+        self._was_refused = error.status is not None or str(error).startswith("Could not")
+        if error.status == 429 and error.transient:
+            await self._books.enter(lambda ledger, now: ledger.pace.back_off(now, self._sent_at, error.delay(0)))
+
+    def close(self, run: Run) -> None:
+        """Replace the hold by what the run has spent since the last time."""
+        if not self._is_open:
+            return
+        self._is_open = False
+        usage = difference(run.usage, self._usage)
+        cost = None if run.cost is None else run.cost - self._cost
+        self._usage, self._cost = run.usage, run.cost or 0.0
+        if usage.total_tokens or self._was_refused:
+            self._books.note(lambda ledger, now: ledger.settle(self._key, usage, cost))
+        else:
+            self._books.note(lambda ledger, now: ledger.write_off(self._key))
