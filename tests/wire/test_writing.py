@@ -149,6 +149,7 @@ def test_files_as_people_save_them(format, encoding, newline):
         (b"Dear model,", "neither JSON"),
         (b'{"a": "\xe9"}', "Save the file as UTF-8"),
         (b'{"choices": [', "JSON is broken"),
+        (b'{"choices": []}\n{"choices": [],}', "JSON is broken.*line 2"),
         (b"[" * 100_000, "too deep"),
         (b"data: {\n\ndata: {}\n\n", "Event 1"),
     ],

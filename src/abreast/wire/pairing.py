@@ -109,7 +109,7 @@ class Pairing:
         if not slots or end - start == 1:
             yield Span("assistant", start, end, slots)
             return
-        turns = self._turns_of_items(slots, end) if format.itemised else self._turns_of_messages(slots, end)
+        turns = self._turns_by_ids(slots, end) if format.itemised else self._turns_of_messages(slots, end)
         for turn in turns:
             stop = end if format.itemised and turn is turns[-1] else turn[-1].at + 1
             yield Span("assistant", start, stop, turn)
@@ -118,12 +118,13 @@ class Pairing:
             yield Span("assistant", start, end)
 
     def _turns_of_messages(self, slots: list[Slot], end: int) -> list[list[Slot]]:
-        """One turn, if more results follow than the last message alone has calls."""
+        """One turn, if more results follow than the last message alone has calls, and their ids agree."""
         turns = [list(group) for _, group in groupby(slots, lambda slot: slot.at)]
         joinable = all(map(self.format.can_join, self.messages[slots[0].at + 1 : slots[-1].at + 1]))
-        return [slots] if joinable and len(self._answers_from(end)) > len(turns[-1]) else turns
+        together = len(self._answers_from(end)) > len(turns[-1]) and len(self._turns_by_ids(slots, end)) == 1
+        return [slots] if joinable and together else turns
 
-    def _turns_of_items(self, slots: list[Slot], end: int) -> list[list[Slot]]:
+    def _turns_by_ids(self, slots: list[Slot], end: int) -> list[list[Slot]]:
         """One turn, unless an id comes round again and no more than one result bears it."""
         results = Counter(id for answer in self._answers_from(end) for id in answer.ids)
         turns: list[list[Slot]] = [[]]

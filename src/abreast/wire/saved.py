@@ -91,12 +91,16 @@ def _json_values(text: str) -> Any:
             value, at = decode(text, at)
             values.append(value)
     except json.JSONDecodeError as error:
-        ran_out = "\n" not in text[error.pos :]
-        if not ran_out or events_of(values) is None:
+        if not _ran_out(error) or events_of(values) is None:
             raise (error if values else broken) from None
     if text.startswith("[") and events_of(values) is None:
         raise broken
     return values
+
+
+def _ran_out(error: json.JSONDecodeError) -> bool:
+    """Whether the JSON merely stops short, as the last event of a broken stream does."""
+    return error.msg.startswith("Unterminated") or "}" not in error.doc[error.pos :]
 
 
 def _skip(text: str, at: int) -> int:
@@ -116,7 +120,7 @@ def _server_sent_events(text: str) -> list[Any]:
                 event, at = decode(data, at)
                 events.append(event)
         except json.JSONDecodeError as error:
-            if frame is not frames[-1] or "\n" in data[error.pos :]:
+            if frame is not frames[-1] or not _ran_out(error):
                 raise InputError(f"Event {len(events) + 1} of the stream is not JSON: {error.msg}.") from None
     return events
 
