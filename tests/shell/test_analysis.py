@@ -80,6 +80,7 @@ def test_named_paths(command, reads, writes):
         *("PATH=. ls", "PATH=.; ls", "env LD_PRELOAD=x ls", "read PATH", "for PATH in .; do ls; done", "ls &"),
         *("ls() { rm x; }; ls", "bash x.sh", "bash -lc ls", "sh -c 'ls &>/dev/null rm x'", "eval ls", "cat 'a"),
         *("ln -s /etc x && cat x/passwd", "rm l; mkdir l; cat l/../../x", "cat <(touch x)", "tail -f log"),
+        *("chmod a -w", "bash -n +n <<< 'rm x'"),
         *("f=a; for i in 1 2; do touch $f; f=b; done", "for i in 1 2; do touch a; cd b; done"),
     ],
 )
