@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from abreast import Agent, Dispatcher, Image, tool
-from abreast.agent import Limits, current_run
+from abreast.agent import Limits, Model, current_run
 from abreast.agent.events import TurnEnded, TurnStarted
 from abreast.agent.turns import REMINDER
 from abreast.core.calls import Usage
@@ -182,8 +182,6 @@ async def test_images_and_broken_text_reach_the_model(format):
         return ["a \udc80 b", Image(b"\x89PNG" * 300_000)]
 
     with ScriptedModel([Use("look"), "ok"]) as server:
-        from abreast.agent import Model
-
         run = await Agent(Model(f"{format}:m", base_url=server.url, context_window=20_000), [look]).run("Go \ud83d")
     assert (run.output, server.refusals) == ("ok", [])
     assert b"iVBOR4lQTkeJUE5H" in server.requests[1].raw
@@ -213,8 +211,10 @@ async def test_clarify_is_offered_only_with_someone_to_ask_and_runs_alone():
 
 
 async def test_a_tool_can_charge_its_run():
-    @tool(read_only=True)
+    @tool
     async def delegate():
+        tokens, dollars = current_run().allowance()
+        assert (0 < tokens < 4000, dollars) == (True, float("inf"))
         current_run().charge(Usage(5000, 0), 0.5)
 
     with ScriptedModel([Use("delegate"), "ok"]) as server:

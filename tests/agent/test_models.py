@@ -1,6 +1,8 @@
 import socket
 import sys
-from contextlib import asynccontextmanager
+import threading
+from contextlib import asynccontextmanager, contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -209,3 +211,56 @@ async def test_keys_are_never_stored(tmp_path):
     assert b"Incorrect key" in everything
     assert key.encode() not in everything
     assert b"password1" not in everything
+
+
+@contextmanager
+def raw_server(*pieces):
+    """Answers every request with these bytes, sent apart. Gives its URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        disable_nagle_algorithm = True
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+            for piece in pieces:
+                self.wfile.write(piece)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+SSE = (
+    ': comment\r\n\r\ndata:{"choices":[{"index":0,\r\ndata: "delta":{"content":"é\u2028!"}}]}\r\n\r\n'
+    'event: x\ndata: {"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
+).encode()
+
+
+async def test_events_are_read_however_they_are_framed_and_split():
+    with raw_server(*(bytes([byte]) for byte in SSE)) as url:
+        assert (await Agent("openai-chat:m", base_url=url).run("Go")).output == "é\u2028!"
+
+
+async def test_a_last_event_needs_no_blank_line():
+    with raw_server(SSE.removesuffix(b"\ndata: [DONE]\n\n")) as url:
+        assert (await Agent("openai-chat:m", base_url=url).run("Go")).status == "done"
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [(b"<html>Hello</html>", "No events came .* base URL"), (b"data: {oops\n\n", "reply from .* failed")],
+)
+async def test_a_server_that_is_not_a_model(answer, words):
+    with raw_server(answer) as url, pytest.raises(ModelError, match=words):
+        await Agent("openai-chat:m", base_url=url).run("Go")
+
+
+async def test_a_long_body_arrives_whole(format):
+    with serving(lambda r: get("a", size=39_000) if r.turn < 12 else "ok", format) as (agent, server, _):
+        await agent.run("Go")
+    assert [len(r.text) for entry in server.requests[-1].history[-8:] for r in entry.results] == [39_000] * 4
+    assert len(server.requests[-1].raw) > 450_000

@@ -74,6 +74,10 @@ class ActiveRun:
         if self._sitting and not self._task.done():
             self._sitting.add(Step("expense", usage=usage, cost=cost))
 
+    def allowance(self) -> tuple[float, float]:
+        """The tokens and dollars that this sitting may still spend. Infinite where it has no limit."""
+        return self._meter.allowance()
+
     def __await__(self) -> Generator[Any, None, Run]:
         if not self._is_iterated:
             self._unread = None  # Nobody will read the events, so none is kept.

@@ -40,8 +40,8 @@ class Journal:
         self._landed.append((call, result))
         if call.position in step.begun:
             self._write()
-        elif not self._flush_due:
-            # Reads that land in one pass of the event loop share a transaction.
+        elif not self._flush_due and len(step.results) < len(step.calls):
+            # Reads that land in one pass of the event loop share a transaction, and the last goes with `answered`.
             self._flush_due = True
             asyncio.get_running_loop().call_soon(self._flush)
 

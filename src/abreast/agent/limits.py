@@ -47,15 +47,19 @@ class Meter:
         self._tokens += usage.total_tokens
         self._cost += cost or 0.0
 
+    def allowance(self) -> tuple[float, float]:
+        return (self.limits.tokens or math.inf) - self._tokens, (self.limits.cost or math.inf) - self._cost
+
     def _room(self, input_tokens: int) -> dict[RunStatus, float]:
         """The output tokens that each limit leaves after this much more input, none of it taken to be cached."""
         room: dict[RunStatus, float] = {}
+        tokens, dollars = self.allowance()
         if self.limits.tokens:
-            room["max_tokens"] = self.limits.tokens - self._tokens - input_tokens
+            room["max_tokens"] = tokens - input_tokens
         if self.limits.cost and (price := self._model.price):
             prompt = price.cost(Usage(input_tokens))
             rate = (price.cost(Usage(input_tokens, 1000)) - prompt) / 1000
-            left = self.limits.cost - self._cost - prompt
+            left = dollars - prompt
             room["max_cost"] = left / rate if rate > 0 else math.copysign(math.inf, left)
         return room
 

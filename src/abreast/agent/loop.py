@@ -34,7 +34,7 @@ async def drive(sitting: Sitting, message: str | None) -> RunStatus:
     finally:
         if message and not run.latest.unfinished:
             sitting.say("user", message)
-    setbacks = 0
+    setbacks = overflows = 0
     while not (status := _outcome(sitting, setbacks) or _limit(sitting)):
         try:
             if sitting.window.crowded:
@@ -42,16 +42,15 @@ async def drive(sitting: Sitting, message: str | None) -> RunStatus:
                 continue
             reply = await _turn(sitting)
         except ContextOverflowError as overflow:
-            setbacks += 1
-            if setbacks > MAX_SETBACKS or not run.turn_count:
+            overflows += 1
+            if overflows > MAX_SETBACKS or not run.turn_count:
                 raise
             sitting.window.learn(overflow)
-            await _compact(sitting)
             continue
         if reply.stop_reason == "refusal":
             run.output = reply.text
             return "refused"
-        setbacks = setbacks + 1 if _is_setback(sitting, reply) else 0
+        setbacks, overflows = setbacks + 1 if _is_setback(sitting, reply) else 0, 0
     return status
 
 
@@ -87,8 +86,8 @@ def _limit(sitting: Sitting) -> RunStatus | None:
 def _is_setback(sitting: Sitting, reply: Reply) -> bool:
     if reply.stop_reason == "length":
         return True
-    answer = sitting.agent.answer
-    return answer is not None and all(call.name == answer.tool.name for call in sitting.run.latest.calls)
+    answer, calls = sitting.agent.answer, sitting.run.latest.calls
+    return answer is not None and reply.stop_reason != "pause" and all(call.name == answer.tool.name for call in calls)
 
 
 async def _turn(sitting: Sitting) -> Reply:
@@ -131,6 +130,7 @@ async def _compact(sitting: Sitting) -> None:
         cap = min(room * SUMMARY_SHARE * 2, _MOST_SUMMARY_TOKENS, sitting.meter.output_room(prompt.tokens))
         summary = await _with_retries(sitting, partial(_summarize, sitting, prompt, max(int(cap), 16)))
     sitting.say("compaction", compaction.message(summary))
+    sitting.window.overflowed = False
     sitting.emit(Compacted(before, sitting.prompt.tokens))
 
 

@@ -12,10 +12,11 @@ from urllib.parse import urlsplit
 from abreast import wire
 from abreast.agent.failures import ModelError, explain
 from abreast.agent.prices import ListPrice, Pricing, price_of
-from abreast.agent.providers.base import Provider
+from abreast.agent.providers.base import Body, Provider
 from abreast.core.calls import Usage
 from abreast.core.errors import AbreastError, InputError, did_you_mean
 from abreast.core.tools import check_positive
+from abreast.dispatch.threads import in_thread
 from abreast.wire.reply import FormatName, Message
 
 _PROVIDERS = {
@@ -25,6 +26,8 @@ _PROVIDERS = {
     "gemini": ("gemini", "Gemini"),
     "bedrock": ("bedrock", "Bedrock"),
 }
+
+_SECONDS_TO_SEND = 0.25
 
 
 class Model:
@@ -69,6 +72,7 @@ class Model:
         module, kind = _PROVIDERS[self.format]
         provider = getattr(import_module(f"abreast.agent.providers.{module}"), kind)
         self.provider: Provider = provider(self.name, self.base_url, api_key)
+        self.provider.own_client = client is None
         self.provider.breakpoints &= cache_breakpoints
         if client is not None and not self.provider.accepts(client):
             raise InputError(f"A {type(client).__name__} cannot speak {self.format}. Pass a client of that SDK.")
@@ -105,9 +109,12 @@ class Model:
     def user_message(self, text: str) -> Message:
         return self.provider.markable(wire.user_message(self.format, text))
 
-    async def stream(self, body: bytes, around: AbstractAsyncContextManager[Any] | None) -> AsyncGenerator[Any, None]:
+    async def stream(self, body: Body, around: AbstractAsyncContextManager[Any] | None) -> AsyncGenerator[Any, None]:
         """Send an encoded request once, and yield the raw events of the reply. Raises `ModelError`."""
         begun = False
+        if "listing" not in vars(self) and not (self._price and self.context_window):
+            # The price list loads while the model thinks, rather than between its reply and the calls.
+            asyncio.get_running_loop().call_later(_SECONDS_TO_SEND, in_thread, lambda: self.listing)
         async with around or nullcontext():
             try:
                 async with await self.provider.send(self._client or await self._own_client(), body) as events:
@@ -118,13 +125,23 @@ class Model:
                 raise
             except Exception as error:
                 raise self.explain(error, begun) from error
+            if not begun:
+                raise ModelError(
+                    f"No events came from {self._server}. Check the base URL, and that it streams {self.format}.",
+                    transient=True,
+                )
+
+    @property
+    def _server(self) -> str:
+        return f"the server at {self.host}" if self.host else f"the {self.format} API"
 
     def explain(self, error: Exception | str, begun: bool = True) -> ModelError:
         variables = self.provider.key_variables
         keys = [self.provider.api_key, getattr(self._client, "api_key", None), *map(os.environ.get, variables)]
+        url = urlsplit(self.base_url or "")
+        keys += [url.password, url.query]
         secrets = [key for key in keys if isinstance(key, str) and len(key) >= 8]
-        server = f"the server at {self.host}" if self.host else f"the {self.format} API"
-        return explain(error, begun, model=self.name, server=server, key=variables[0], secrets=secrets)
+        return explain(error, begun, model=self.name, server=self._server, key=variables[0], secrets=secrets)
 
     async def _own_client(self) -> Any:
         """One client for each event loop, since connections cannot move between loops."""

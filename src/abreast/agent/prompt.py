@@ -4,7 +4,7 @@ from collections import deque
 
 from abreast.agent.encoding import encode, pack, unpack
 from abreast.agent.model import Model
-from abreast.agent.providers.base import Fields, Schemas
+from abreast.agent.providers.base import Body, Fields, Schemas
 from abreast.agent.run import Step
 
 BYTES_PER_TOKEN = 3.5
@@ -69,12 +69,12 @@ class Prompt:
         self.tokens += int(size / BYTES_PER_TOKEN)
         self.awaits_reply = from_user
 
-    def body(self, max_output: int | None = None, forced: str | None = None) -> bytes:
+    def body(self, max_output: int | None = None, forced: str | None = None) -> Body:
         parts = [*self._parts, self._tail(max_output, forced) if max_output or forced else self._usual_tail]
         for index in self._marked:
             *rest, last = unpack(parts[index])
             parts[index] = pack([*rest, self._model.provider.marked(last)])
-        return b"".join(parts)
+        return parts
 
     def _tail(self, max_output: int | None, forced: str | None) -> bytes:
         fields = self._model.provider.options(self._tools, max_output, forced)

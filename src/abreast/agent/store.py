@@ -4,6 +4,7 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -115,9 +116,7 @@ class Store:
                 raise StoreError(f"The store {self.path} was closed during run {id}. Resume the run.")
             if to_disk:
                 db.execute("PRAGMA synchronous = FULL")
-            with _transaction(db):
-                place = _insert(db, self._next_place[id], entries)
-            self._next_place[id] = place
+            self._next_place[id] = _insert(db, self._next_place[id], entries)
             if to_disk:
                 db.execute("PRAGMA synchronous = NORMAL")
 
@@ -169,6 +168,7 @@ class Store:
         except BaseException:
             db.close()
             raise
+        weakref.finalize(self, db.close)
         return db
 
     def _prepare(self, db: sqlite3.Connection) -> None:
@@ -214,7 +214,9 @@ def _transaction(db: sqlite3.Connection) -> Iterator[None]:
 
 
 def _insert(db: sqlite3.Connection, place: int, entries: Sequence[Entry]) -> int:
-    db.executemany("INSERT INTO log VALUES (?, ?, ?, ?)", [(at, *entry) for at, entry in enumerate(entries, place)])
+    """One statement, which is a transaction in itself. Returns the next place."""
+    values = [value for at, entry in enumerate(entries, place) for value in (at, *entry)]
+    db.execute("INSERT INTO log VALUES " + ", ".join(["(?, ?, ?, ?)"] * len(entries)), values)
     return place + len(entries)
 
 

@@ -20,6 +20,8 @@ class Window:
         self._model = model
         self._prompt = prompt
         self._learned: int | None = None
+        self.overflowed = False
+        """Whether the server has refused a request for its size since the last compaction."""
 
     @property
     def size(self) -> float:
@@ -40,9 +42,16 @@ class Window:
 
     @property
     def crowded(self) -> bool:
-        return self._prompt.turns > 0 and self.left < (1 - CROWDED) * self.room
+        return self.overflowed or (self._prompt.turns > 0 and self.left < (1 - CROWDED) * self.room)
 
     def learn(self, overflow: ContextOverflowError) -> None:
         """The window is what the server says, and in any case smaller than the request as we measure it."""
-        guess = max(int(self._prompt.tokens * CROWDED), self._prompt.fixed_tokens + _LEAST_GUESSED_ROOM)
+        # A refusal of the summary's request, or of the new prefix, means that our estimates are far out.
+        too_large = (
+            self._learned / 2
+            if self._learned and (self.overflowed or not self._prompt.turns)
+            else self._prompt.tokens * CROWDED
+        )
+        guess = max(int(too_large), self._prompt.fixed_tokens + _LEAST_GUESSED_ROOM)
         self._learned = min(overflow.window or guess, guess)
+        self.overflowed = True

@@ -3,11 +3,13 @@
 import os
 from typing import Any
 
-from abreast.agent.providers.base import NO_KEY, USUAL_MAX_OUTPUT, Events, Fields, Provider, Schemas, post
+from abreast.agent.providers.base import NO_KEY, USUAL_MAX_OUTPUT, Body, Events, Fields, Provider, Schemas
+from abreast.agent.providers.sse import post, transport
 from abreast.core.errors import needs_extra
 from abreast.wire.reply import Message
 
 with needs_extra("anthropic"):
+    import aiohttp  # noqa: F401  The SDK's faster transport, which it would miss only on the first request.
     import anthropic
 
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
@@ -40,7 +42,9 @@ class Anthropic(Provider):
     def connect(self) -> Any:
         # The loop makes the span for each request, so the SDK's own would count its tokens twice.
         settings: dict[str, Any] = {"base_url": self.base_url, "open_telemetry": False}
-        client = anthropic.AsyncAnthropic(api_key=self.api_key, **settings)
+        client = anthropic.AsyncAnthropic(
+            api_key=self.api_key, http_client=transport(anthropic, self.base_url), **settings
+        )
         if client.api_key or client.auth_token or client.credentials:
             return client
         if not (self.base_url or os.environ.get("ANTHROPIC_BASE_URL")):
@@ -54,6 +58,6 @@ class Anthropic(Provider):
     def accepts(self, client: Any) -> bool:
         return any(kind.__module__ == "anthropic._base_client" for kind in type(client).__mro__)
 
-    async def send(self, client: Any, body: bytes) -> Events:
+    async def send(self, client: Any, body: Body) -> Events:
         routed = type(client) not in (anthropic.Anthropic, anthropic.AsyncAnthropic)
-        return await post(anthropic, client, "/v1/messages", body, routed=routed)
+        return await post(anthropic, client, "/v1/messages", body, routed=routed, ours=self.own_client)

@@ -1,11 +1,10 @@
 """What every provider supplies, and the plumbing that they share."""
 
 import asyncio
-import json
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
-from contextlib import AbstractAsyncContextManager, aclosing, closing, suppress
+from contextlib import AbstractAsyncContextManager, closing, suppress
 from typing import Any, ClassVar
 
 from abreast.agent.failures import ModelError
@@ -13,6 +12,8 @@ from abreast.wire.reply import Message
 
 Fields = dict[str, Any]
 Schemas = list[dict[str, Any]]
+Body = list[bytes]
+"""A request's JSON, in pieces."""
 Events = AbstractAsyncContextManager[AsyncIterable[Any]]
 """A reply's events as plain data. Leaving the context hangs up."""
 
@@ -35,6 +36,8 @@ class Provider(ABC):
         self.name = name
         self.base_url = base_url
         self.api_key = api_key
+        self.own_client = True
+        """False where the user has brought one."""
         self.breakpoints = False
         """Whether the provider caches only what `marked` marks."""
 
@@ -73,26 +76,13 @@ class Provider(ABC):
     def accepts(self, client: Any) -> bool: ...
 
     @abstractmethod
-    async def send(self, client: Any, body: bytes) -> Events: ...
+    async def send(self, client: Any, body: Body) -> Events: ...
 
     def missing_key(self) -> ModelError:
         return ModelError(f"No API key is set for {self.name}. Set {self.key_variables[0]}.")
 
 
-async def post(sdk: Any, client: Any, path: str, body: bytes, *, routed: bool, **options: Any) -> Events:
-    """Send through the OpenAI or Anthropic SDK, which are built alike, past their typed requests and events.
-
-    A `routed` client (Azure, Vertex, Bedrock) builds its URL from the body's fields, so it gets them parsed.
-    """
-    request = {"body": json.loads(body)} if routed else {"content": body}
-    request |= {"cast_to": object, "stream": True, "options": {"max_retries": 0, **options}}
-    if asyncio.iscoroutinefunction(client.post):
-        stream: Events = await client.post(path, stream_cls=sdk.AsyncStream[object], **request)
-        return stream
-    return aclosing(in_thread(lambda: client.post(path, stream_cls=sdk.Stream[object], **request)))
-
-
-async def in_thread(open_stream: Callable[[], Any]) -> AsyncGenerator[Any, None]:
+async def read_on_thread(open_stream: Callable[[], Any]) -> AsyncGenerator[Any, None]:
     """Read a blocking stream on a thread of its own: a pool's size would cap the number of concurrent runs."""
     loop = asyncio.get_running_loop()
     arrived: asyncio.Queue[Any] = asyncio.Queue()

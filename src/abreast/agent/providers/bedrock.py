@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from abreast.agent.failures import ModelError
-from abreast.agent.providers.base import READ_TIMEOUT, Events, Fields, Provider, Schemas, in_thread
+from abreast.agent.providers.base import READ_TIMEOUT, Body, Events, Fields, Provider, Schemas, read_on_thread
 from abreast.core.errors import InputError, needs_extra
 from abreast.wire.reply import Message
 
@@ -74,11 +74,11 @@ class Bedrock(Provider):
     def accepts(self, client: Any) -> bool:
         return hasattr(client, "converse_stream")
 
-    async def send(self, client: Any, body: bytes) -> Events:
+    async def send(self, client: Any, body: Body) -> Events:
         client.meta.events.register("before-call.bedrock-runtime.ConverseStream", _put_body, unique_id=__name__)
 
         def open_stream() -> Any:
-            _body.set(body)
+            _body.set(b"".join(body))
             return client.converse_stream(modelId=self.name)["stream"]
 
-        return aclosing(in_thread(open_stream))
+        return aclosing(read_on_thread(open_stream))

@@ -4,7 +4,7 @@ import os
 from contextlib import aclosing
 from typing import Any
 
-from abreast.agent.providers.base import NO_KEY, READ_TIMEOUT, Events, Fields, Provider, Schemas
+from abreast.agent.providers.base import NO_KEY, READ_TIMEOUT, Body, Events, Fields, Provider, Schemas
 from abreast.core.errors import needs_extra
 from abreast.wire.reply import Message
 
@@ -49,11 +49,11 @@ class Gemini(Provider):
     def accepts(self, client: Any) -> bool:
         return isinstance(client, genai.Client | genai.client.AsyncClient)
 
-    async def send(self, client: Any, body: bytes) -> Events:
+    async def send(self, client: Any, body: Body) -> Events:
         # The SDK has no public way to send bytes. These are the two steps that its own streaming methods take.
         api = client._api_client
         path = f"{_transformers.t_model(api, self.name)}:streamGenerateContent?alt=sse"
         request = api._build_request("post", path, {})
-        request.data = body
+        request.data = b"".join(body)
         response = await api._async_request(request, _ONE_ATTEMPT, stream=True)
         return aclosing(response.async_segments())

@@ -4,11 +4,13 @@ import os
 import re
 from typing import Any, ClassVar
 
-from abreast.agent.providers.base import NO_KEY, Events, Fields, Provider, Schemas, post
+from abreast.agent.providers.base import NO_KEY, Body, Events, Fields, Provider, Schemas
+from abreast.agent.providers.sse import post, transport
 from abreast.core.errors import needs_extra
 from abreast.wire.reply import Message
 
 with needs_extra("openai"):
+    import aiohttp  # noqa: F401  The SDK's faster transport, which it would miss only on the first request.
     import openai
 
 
@@ -20,7 +22,8 @@ class _OpenAI(Provider):
         key = self.api_key or os.environ.get("OPENAI_API_KEY")
         if not (key or self.base_url or os.environ.get("OPENAI_BASE_URL")):
             raise self.missing_key()
-        return openai.AsyncOpenAI(api_key=key or NO_KEY, base_url=self.base_url)
+        http = transport(openai, self.base_url)
+        return openai.AsyncOpenAI(api_key=key or NO_KEY, base_url=self.base_url, http_client=http)
 
     async def disconnect(self, client: Any) -> None:
         await client.close()
@@ -28,9 +31,11 @@ class _OpenAI(Provider):
     def accepts(self, client: Any) -> bool:
         return isinstance(client, openai.OpenAI | openai.AsyncOpenAI)
 
-    async def send(self, client: Any, body: bytes) -> Events:
+    async def send(self, client: Any, body: Body) -> Events:
         routed = type(client) not in (openai.OpenAI, openai.AsyncOpenAI)
-        return await post(openai, client, self.path, body, routed=routed, security={"bearer_auth": True})
+        return await post(
+            openai, client, self.path, body, routed=routed, ours=self.own_client, security={"bearer_auth": True}
+        )
 
 
 class Chat(_OpenAI):

@@ -1,0 +1,88 @@
+"""Sends through the OpenAI or Anthropic SDK, which are built alike, past their typed requests and events."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from abreast.agent.providers.base import Body, Events, read_on_thread
+
+_BLOCK = 128 * 1024
+"""A long body goes out in blocks of about this size, which spares several copies of the whole."""
+
+_SECONDS_TO_HANG_UP = 0.5
+_decode = json.JSONDecoder().decode
+
+
+def transport(sdk: Any, base_url: str | None) -> Any:
+    """aiohttp takes half the CPU of the SDKs' usual transport, but fails on a URL that holds a user's name."""
+    return None if urlsplit(base_url or "").username else sdk.DefaultAioHttpClient()
+
+
+async def post(sdk: Any, client: Any, path: str, body: Body, *, routed: bool, ours: bool, **options: Any) -> Events:
+    """A `routed` client (Azure, Vertex, Bedrock) builds its URL from the body's fields, so it gets them parsed.
+
+    Only a client that is `ours` is sure to have no hook or signer that needs the body in one piece.
+    """
+    options["max_retries"] = 0
+    request: dict[str, Any] = {"cast_to": object, "stream": True, "options": options}
+    if routed:
+        request["body"] = json.loads(b"".join(body))
+    elif ours and (size := sum(map(len, body))) > 2 * _BLOCK:
+        request["content"], options["headers"] = _Blocks(body, size), {"Content-Length": str(size)}
+    else:
+        request["content"] = b"".join(body)
+    if not asyncio.iscoroutinefunction(client.post):
+        return aclosing(read_on_thread(lambda: client.post(path, stream_cls=sdk.Stream[object], **request)))
+    stream: Any = await client.post(path, stream_cls=sdk.AsyncStream[object], **request)
+    events: Events = aclosing(_events_in(stream.response)) if ours else stream
+    return events
+
+
+class _Blocks:
+    """Not a generator, so that a redirect can read it again."""
+
+    def __init__(self, body: Body, size: int) -> None:
+        self._body = body
+        self._step = max(1, len(body) * _BLOCK // size)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self._body), self._step):
+            yield b"".join(self._body[start : start + self._step])
+
+
+async def _events_in(response: Any) -> AsyncGenerator[Any, None]:
+    """The data of server-sent events. The SDKs' own readers take three times as long over a wide turn."""
+    data: list[str] = []
+    unended: list[str] = []
+    async with aclosing(response), aclosing(response.aiter_text()) as chunks:
+        async for chunk in chunks:
+            unended.append(chunk)
+            if "\n" not in chunk:
+                continue
+            *lines, rest = "".join(unended).split("\n")
+            unended = [rest]
+            for line in lines:
+                if line.startswith("data:"):
+                    data.append(line[5:])
+                elif data and line in ("", "\r"):
+                    text, data = "\n".join(data).strip(), []
+                    if text == "[DONE]":
+                        await _read_to_end(chunks)
+                        return
+                    if text:
+                        yield _decode(text)
+    # Some servers leave their last event unended. One that was cut off does not parse.
+    last = "".join(unended)
+    with suppress(json.JSONDecodeError):
+        yield _decode("\n".join([*data, last[5:]] if last.startswith("data:") else data))
+
+
+async def _read_to_end(chunks: AsyncIterator[str]) -> None:
+    """Only then can the connection be used again. The reply is whole already, so no failure here matters."""
+    with suppress(Exception):
+        async with asyncio.timeout(_SECONDS_TO_HANG_UP):
+            async for _ in chunks:
+                pass
