@@ -22,12 +22,13 @@ from abreast.cli.settings import Settings
 from abreast.cli.toolbox import open_dispatcher
 from abreast.core.errors import AbreastError
 from abreast.core.text import safe_text
+from abreast.fanout.delegate import delegation
 
 _SYSTEM = "You work in the folder {folder}, through the tools given. End with a brief account of the outcome."
 _LIMITS = ("max_turns", "max_tokens", "max_cost", "timeout")
 
 
-async def converse(
+def converse(
     args: argparse.Namespace, settings: Settings, meta: dict[str, Any], message: str | None, run_id: str | None = None
 ) -> int:
     """Start a run with `message` as its task, or resume one with it."""
@@ -36,8 +37,8 @@ async def converse(
     person = Person(screen) if person_is_there() else None
     view = RunView(screen, settings.workspace)
     on_one_terminal = screen.live and output.stdout().isatty()
-    takes_follow_ups = person and on_one_terminal and not (args.json or args.once)
-    with Store(settings.store) as store, open_dispatcher(settings, approve=person) as dispatcher:
+    follow_ups = bool(person) and on_one_terminal and not (args.json or args.once)
+    with Store(settings.store) as store, open_dispatcher(settings, extra=[delegation()], approve=person) as dispatcher:
         agent = Agent(
             model,
             dispatcher,
@@ -46,25 +47,31 @@ async def converse(
             limits=Limits(settings.max_turns, settings.max_tokens, settings.max_cost, settings.max_time),
             ask=person.clarify if person else None,
         )
-        while True:
-            active = agent.start(message, resume=run_id, on_event=view, meta=meta)
-            run, run_id, turns_before = active.run, active.run.id, active.run.turn_count
-            # The run keeps the error, and it is told below with the way to go on.
-            with on_interrupt(active.stop) as signals, view.bars.shown(), suppress(AbreastError):
-                await active
-            if not takes_follow_ups or run.status not in ("done", "stopped") or set(signals) - {signal.SIGINT}:
-                break
-            if not (message := await _follow_up(screen, run)):
-                break
+        run, signals = asyncio.run(_drive(agent, view, meta, message, run_id, follow_ups))
         screen.end_line()
         if args.json:
             output.say_json(run.as_json())
-        elif run.output and not (on_one_terminal and run.turn_count > turns_before):
-            output.say(safe_text(run.output))
+        elif run.output and not (on_one_terminal and view.has_streamed):
+            output.say(safe_text(str(run.output)))
         view.close(run)
         if run.status != "done":
             output.warn(_what_now(run, settings, store))
     return _exit_status(run, view, signals)
+
+
+async def _drive(
+    agent: Agent, view: RunView, meta: dict[str, Any], message: str | None, run_id: str | None, follow_ups: bool
+) -> tuple[Run, list[int]]:
+    """Returns the run, and the signals that ended it."""
+    while True:
+        active = agent.start(message, resume=run_id, on_event=view, meta=meta)
+        run, run_id = active.run, active.run.id
+        # The run keeps the error, which is told at the end with the way to go on.
+        with on_interrupt(active.stop) as signals, view.bars.shown(), suppress(AbreastError):
+            await active
+        goes_on = follow_ups and run.status in ("done", "stopped") and set(signals) <= {signal.SIGINT}
+        if not (goes_on and (message := await _follow_up(view.screen, run))):
+            return run, signals
 
 
 async def _follow_up(screen: Screen, run: Run) -> str | None:

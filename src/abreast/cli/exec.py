@@ -1,6 +1,7 @@
 """`abreast exec`."""
 
 import argparse
+import asyncio
 from pathlib import Path
 
 from abreast import wire
@@ -12,6 +13,7 @@ from abreast.cli.settings import load_settings
 from abreast.cli.toolbox import open_dispatcher
 from abreast.cli.turn_view import LiveBars, relative, timeline
 from abreast.core.text import safe_line, safe_text
+from abreast.dispatch.dispatcher import Dispatcher
 from abreast.dispatch.timeline import label_of, paint
 from abreast.dispatch.turn import Turn
 
@@ -24,16 +26,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_settings(parser, *options.TOOLS)
 
 
-async def main(args: argparse.Namespace) -> int:
+def main(args: argparse.Namespace) -> int:
     settings = load_settings(args)
     screen = Screen()
-    bars = LiveBars(screen, settings.workspace)
-    with inputs.reading(args.file) as data:
-        response = wire.recorded(data)
+    data = inputs.read(args.file)
     with open_dispatcher(settings, approve=Person(screen) if person_is_there() else None) as dispatcher:
-        turn = dispatcher.start(response, on_event=bars)
-        with on_interrupt(turn.stop) as signals, bars.shown():
-            await turn
+        with inputs.named(args.file):
+            turn, signals = asyncio.run(_play(dispatcher, data, LiveBars(screen, settings.workspace)))
         screen.end_line()
         if args.json:
             results = [{field: getattr(result, field) for field in _RESULT_FIELDS} for result in turn.results]
@@ -41,6 +40,12 @@ async def main(args: argparse.Namespace) -> int:
         else:
             _show(turn, settings.workspace)
     return 128 + signals[0] if signals else Exit.OK
+
+
+async def _play(dispatcher: Dispatcher, data: bytes, bars: LiveBars) -> tuple[Turn, list[int]]:
+    with on_interrupt(lambda: turn.stop()) as signals, bars.shown():
+        turn = dispatcher.start(wire.recorded(data), on_event=bars)
+        return await turn, signals
 
 
 def _show(turn: Turn, root: Path) -> None:

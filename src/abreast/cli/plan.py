@@ -1,6 +1,7 @@
 """`abreast plan`."""
 
 import argparse
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -26,7 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     settings = load_settings(args)
-    with open_dispatcher(settings) as dispatcher, inputs.reading(args.file) as data:
+    data = inputs.read(args.file)
+    with open_dispatcher(settings) as dispatcher, inputs.named(args.file):
         planned = dispatcher.plan(wire.recorded(data))
     if args.json:
         output.say_json({"calls": [_as_json(entry, settings.workspace) for entry in planned]})
@@ -66,7 +68,10 @@ def _lines(planned: list[Planned], root: Path) -> Iterator[str]:
 
 def _facts(entry: Planned, root: Path) -> Iterator[str]:
     call = entry.call
-    yield f"will not run: {call.problem.removeprefix('Not run: ')}" if call.problem else _effects(call, root)
+    if call.problem:
+        yield "will not run: " + safe_line(re.sub(r"^(Denied, and not|Not) run: ", "", call.problem), 200)
+    else:
+        yield _effects(call, root)
     by_reason: dict[str, list[int]] = {}
     for wait in entry.waits:
         by_reason.setdefault(wait.reason, []).append(wait.position)

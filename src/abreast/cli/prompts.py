@@ -7,13 +7,15 @@ from typing import Literal
 
 from abreast.cli.screen import Screen
 from abreast.core.calls import Call
-from abreast.core.text import counted, leading, safe_line
-from abreast.dispatch.timeline import paint, wrap
+from abreast.core.text import columns, counted, leading, safe_line
+from abreast.dispatch.timeline import paint
 
 Answer = bool | Literal["always"]
 
 _ANSWERS: dict[str, Answer] = {"y": True, "yes": True, "n": False, "no": False, "a": "always", "always": "always"}
 _PREVIEW_LINES = 20
+_PREVIEWED = ("write_file", "patch")
+"""Their text is only stored. The arguments of any other tool are always shown whole."""
 
 
 def parse_answers(typed: str, count: int) -> list[Answer] | None:
@@ -63,15 +65,19 @@ class Person:
         screen.lines("", paint(f"Approval is needed for {counted(len(calls), 'call')}:", "bold", screen.color))
         for call in calls:
             why = f": {call.ask.reason}" if call.ask else ""
-            heading = wrap(safe_line(f"{call.position} {call.name}{why}", 400), screen.width)
-            screen.lines(*(paint(line, "denied", screen.color) for line in heading))
+            screen.remark(safe_line(f"{call.position} {call.name}{why}", 400), "denied")
             for name, value in call.arguments.items():
-                text = value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
-                lines = list(self._quoted(f"{name}: {text}"))
-                # What a barrier does cannot be told from its effects, so all of it is shown.
-                if not whole and call.effects.access != "barrier" and len(lines) > _PREVIEW_LINES + 1:
+                lines = self._argument(name, value)
+                if not whole and call.name in _PREVIEWED and len(lines) > _PREVIEW_LINES + 1:
                     lines[_PREVIEW_LINES:] = [f"  ({len(lines) - _PREVIEW_LINES:,} more lines; v shows them)"]
                 screen.lines(*lines)
+
+    def _argument(self, name: str, value: object) -> list[str]:
+        text = value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+        heading = safe_line(f"  {name}:", self.screen.width)
+        if "\n" not in text and columns(line := f"{heading} {safe_line(text)}") <= self.screen.width:
+            return [line]
+        return [heading, *self._quoted(text)]
 
     def _quoted(self, text: str) -> Iterator[str]:
         """Every row has a margin, so that the model's text cannot pass for the prompt's own."""

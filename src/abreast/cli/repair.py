@@ -21,7 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    with inputs.reading(args.file) as data:
+    data = inputs.read(args.file)
+    with inputs.named(args.file):
         document = _parse(data)
         key = _history_key(document)
         if not isinstance(history := document[key] if key else document, list):

@@ -4,7 +4,6 @@ import argparse
 from dataclasses import replace
 
 from abreast.cli.run import add_run_options
-from abreast.cli.settings import load_settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,10 +12,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
 
 
-async def main(args: argparse.Namespace) -> int:
+def main(args: argparse.Namespace) -> int:
     from abreast.agent.store import Store
     from abreast.cli.conversation import converse, text_of
     from abreast.cli.remembered import check_server, recall, remember
+    from abreast.cli.settings import load_settings
 
     # The store is found from here, and all else from the run's own workspace.
     found_in = load_settings(args).store
@@ -25,4 +25,4 @@ async def main(args: argparse.Namespace) -> int:
     recall(args, run)
     settings = replace(load_settings(args), store=found_in)
     check_server(run, settings)
-    return await converse(args, settings, remember(args, settings), text_of(args.message), run.id)
+    return converse(args, settings, remember(args, settings), text_of(args.message), run.id)

@@ -3,7 +3,6 @@
 import argparse
 
 from abreast.cli import options
-from abreast.cli.settings import load_settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +17,10 @@ def add_run_options(parser: argparse.ArgumentParser, *more_settings: str) -> Non
     options.add_settings(parser, *names)
 
 
-async def main(args: argparse.Namespace) -> int:
+def main(args: argparse.Namespace) -> int:
     from abreast.cli.conversation import converse, text_of
     from abreast.cli.remembered import remember
+    from abreast.cli.settings import load_settings
 
     settings = load_settings(args)
-    return await converse(args, settings, remember(args, settings), text_of(args.task))
+    return converse(args, settings, remember(args, settings), text_of(args.task))

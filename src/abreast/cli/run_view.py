@@ -1,6 +1,5 @@
 """Shows a run: as it goes, and its bill and unfinished business at the end."""
 
-import sys
 from pathlib import Path
 
 from abreast.agent.events import AgentEvent, Compacted, Retrying, TurnEnded, TurnStarted
@@ -10,7 +9,7 @@ from abreast.cli.turn_view import LiveBars, Outcome, relative, timeline, waits_a
 from abreast.core.calls import Usage
 from abreast.core.events import CallStarted, Replied, TextDelta
 from abreast.core.text import counted, safe_line, safe_text
-from abreast.dispatch.timeline import label_of, paint, seconds, wrap
+from abreast.dispatch.timeline import label_of, seconds
 
 
 class RunView:
@@ -20,14 +19,16 @@ class RunView:
         self.bars = LiveBars(screen, root)
         self.undone: list[Outcome] = []
         """The calls that were denied or interrupted."""
-        self._screen = screen
+        self.has_streamed = False
+        self.screen = screen
         self._root = root
 
     def __call__(self, event: AgentEvent) -> None:
-        screen = self._screen
+        screen = self.screen
         self.bars(event)
         match event:
             case TextDelta(text) if screen.live:
+                self.has_streamed = True
                 screen.write(safe_text(text))
             case CallStarted() | Replied():
                 screen.end_line()
@@ -41,21 +42,16 @@ class RunView:
                 screen.lines(*turn_lines(step, self._root, screen.width, screen.color), "")
             case Retrying(error, delay) if screen.live:
                 self.bars.reset()
-                self._remark(f"Trying again in {seconds(delay)}. {error}")
+                screen.remark(safe_line(f"Trying again in {seconds(delay)}. {error}"))
             case Compacted(before, after):
-                self._remark(f"Compacted the history from about {before:,} tokens to {after:,}.")
+                screen.remark(f"Compacted the history from about {before:,} tokens to {after:,}.")
 
     def close(self, run: Run) -> None:
         """The lines that end a command, on standard error."""
-        screen = self._screen
-        screen.lines(*undone_lines(self.undone, self._root))
+        for line in undone_lines(self.undone, self._root):
+            self.screen.remark(line, "denied")
         if run.turn_count:
-            self._remark(bill(run))
-
-    def _remark(self, line: str) -> None:
-        screen, line = self._screen, safe_line(line)
-        parts = wrap(line, screen.width) if sys.stderr.isatty() else [line]
-        screen.lines(*(paint(part, "dim", screen.color) for part in parts))
+            self.screen.remark(bill(run))
 
 
 def turn_lines(step: Step, root: Path | None, width: int, color: bool) -> list[str]:

@@ -9,8 +9,10 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
 from abreast.cli import output
+from abreast.dispatch.timeline import paint, wrap
 
-_CLEAR_BELOW = "\r\x1b[J"
+# From the second column, because tmux takes a clear from the top left corner as a page to keep in its history.
+_CLEAR_BELOW = "\r\x1b[C\x1b[J\r\x1b[K"
 
 
 def person_is_there() -> bool:
@@ -72,11 +74,16 @@ class Screen:
         self.end_line()
         self.write("".join(f"{line}\n" for line in lines))
 
+    def remark(self, line: str, style: str = "dim") -> None:
+        """One line in a log, and wrapped between words on a terminal."""
+        self.lines(*(paint(part, style, self.color) for part in (wrap(line, self.width) if self.live else [line])))
+
     def redraw(self, lines: Sequence[str]) -> None:
         """Replace the region. The cursor rests on a blank line above it, so that a tool's own prints survive."""
         if not self.live or self.mid_line or self._floor.locked():
             return
-        lines = lines[: max(os.get_terminal_size(sys.stderr.fileno()).lines - 2, 1)]
+        height = os.get_terminal_size(sys.stderr.fileno()).lines or 24
+        lines = lines[-max(height - 2, 1) :]
         body = "".join(f"\n{line}" for line in lines)
         print(f"{_CLEAR_BELOW}{body}\r\x1b[{len(lines)}A", end="", file=sys.stderr, flush=True)
         self._drawn = True

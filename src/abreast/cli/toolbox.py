@@ -27,11 +27,10 @@ def open_dispatcher(
     """A dispatcher, whose servers and jobs end with the block. `options` go to `Dispatcher`, such as `approve=`."""
     with ExitStack() as stack:
         own, sources = load_tools(settings.tools)
-        tools: list[ToolLike] = [*own, *extra]
-        if builtins:
-            # A user's tool takes the place of a built-in one with the same name.
-            taken = {tool.name for tool in own}
-            tools += [tool for tool in stack.enter_context(_workspace(settings, sources)) if tool.name not in taken]
+        ours = [*(stack.enter_context(_workspace(settings, sources)) if builtins else ()), *extra]
+        # A user's tool takes the place of a built-in one with the same name.
+        taken = {tool.name for tool in own}
+        tools: list[ToolLike] = [*own, *(tool for tool in ours if getattr(tool, "name", None) not in taken)]
         if settings.mcp:
             tools.append(stack.enter_context(_servers(settings)))
         chosen = {
