@@ -44,7 +44,8 @@ class Person:
         each = f" (one answer for all, or {len(calls)} in order)" if len(calls) > 1 else ""
         async with screen.asking():
             self._show(calls, whole=False)
-            while (typed := await screen.read_line(f"Allow? yes, no, always{each} [y/n/a] ")) is not None:
+            screen.remark(f"Answer yes, no or always{each}.")
+            while (typed := await screen.read_line("Allow? [y/n/a] ")) is not None:
                 if answers := parse_answers(typed, len(calls)):
                     return answers
                 if typed.lower() in ("v", "view"):
