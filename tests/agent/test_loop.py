@@ -42,7 +42,6 @@ def test_run_sync_again_and_from_threads(format):
 def test_one_agent_serves_successive_event_loops(format):
     with serving(lambda r: "hi", format) as (agent, _, _):
         assert [asyncio.run(agent.run("Go")).output for _ in range(2)] == ["hi", "hi"]
-        assert agent.model._connections == {}
 
 
 async def test_usage_is_counted_alike(format):

@@ -1,4 +1,5 @@
 import socket
+import subprocess
 import sys
 import threading
 from contextlib import asynccontextmanager, contextmanager
@@ -264,3 +265,18 @@ async def test_a_long_body_arrives_whole(format):
         await agent.run("Go")
     assert [len(r.text) for entry in server.requests[-1].history[-8:] for r in entry.results] == [39_000] * 4
     assert len(server.requests[-1].raw) > 450_000
+
+
+def test_clients_are_closed_without_being_asked():
+    program = """
+import asyncio, gc, sys
+from abreast import Agent
+for format in ("openai-chat", "gemini", "openai-chat"):
+    Agent(f"{format}:m", base_url=sys.argv[1]).run_sync("Go")
+    asyncio.run(Agent(f"{format}:m", base_url=sys.argv[1]).run("Go"))
+    gc.collect()
+"""
+    with ScriptedModel(lambda request: "ok") as server:
+        command = [sys.executable, "-W", "error::ResourceWarning", "-c", program, server.url]
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

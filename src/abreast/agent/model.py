@@ -13,6 +13,7 @@ from abreast import wire
 from abreast.agent.failures import ModelError, explain
 from abreast.agent.prices import ListPrice, Pricing, price_of
 from abreast.agent.providers.base import Body, Provider
+from abreast.agent.providers.clients import client_for
 from abreast.core.calls import Usage
 from abreast.core.errors import AbreastError, InputError, did_you_mean
 from abreast.core.tools import check_positive
@@ -86,7 +87,6 @@ class Model:
         self.retries = retries
         self._price = price
         self._client = client
-        self._connections: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[None, None]]] = {}
 
     def __repr__(self) -> str:
         return f"<Model {self.spec}>"
@@ -117,7 +117,7 @@ class Model:
             asyncio.get_running_loop().call_later(_SECONDS_TO_SEND, in_thread, lambda: self.listing)
         async with around or nullcontext():
             try:
-                async with await self.provider.send(self._client or await self._own_client(), body) as events:
+                async with await self.provider.send(self._client or await client_for(self.provider), body) as events:
                     async for event in events:
                         begun = True
                         yield event
@@ -142,24 +142,6 @@ class Model:
         keys += [url.password, url.query]
         secrets = [key for key in keys if isinstance(key, str) and len(key) >= 8]
         return explain(error, begun, model=self.name, server=self._server, key=variables[0], secrets=secrets)
-
-    async def _own_client(self) -> Any:
-        """One client for each event loop, since connections cannot move between loops."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._connections:
-            client = self.provider.connect()
-            keeper = self._keep(loop, client)
-            self._connections[loop] = client, keeper
-            await anext(keeper)
-        return self._connections[loop][0]
-
-    async def _keep(self, loop: asyncio.AbstractEventLoop, client: Any) -> AsyncGenerator[None, None]:
-        """asyncio finishes a suspended generator when it is collected or its loop ends, which closes the client."""
-        try:
-            yield
-        finally:
-            del self._connections[loop]
-            await self.provider.disconnect(client)
 
 
 def _parse(spec: object) -> tuple[FormatName, str]:

@@ -52,7 +52,8 @@ class Anthropic(Provider):
         client.api_key = NO_KEY
         return client
 
-    async def disconnect(self, client: Any) -> None:
+    @staticmethod
+    async def disconnect(client: Any) -> None:
         await client.close()
 
     def accepts(self, client: Any) -> bool:

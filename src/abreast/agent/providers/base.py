@@ -69,8 +69,9 @@ class Provider(ABC):
     def connect(self) -> Any:
         """A client of the SDK with its retries off, since the loop retries, broken streams included."""
 
+    @staticmethod
     @abstractmethod
-    async def disconnect(self, client: Any) -> None: ...
+    async def disconnect(client: Any) -> None: ...
 
     @abstractmethod
     def accepts(self, client: Any) -> bool: ...

@@ -68,7 +68,8 @@ class Bedrock(Provider):
         except NoRegionError:
             raise ModelError(f"No AWS region is set for {self.name}. Set AWS_REGION.") from None
 
-    async def disconnect(self, client: Any) -> None:
+    @staticmethod
+    async def disconnect(client: Any) -> None:
         client.close()
 
     def accepts(self, client: Any) -> bool:

@@ -42,7 +42,8 @@ class Gemini(Provider):
         except ValueError:
             raise self.missing_key() from None
 
-    async def disconnect(self, client: Any) -> None:
+    @staticmethod
+    async def disconnect(client: Any) -> None:
         await client.aio.aclose()
         client.close()
 

@@ -25,7 +25,8 @@ class _OpenAI(Provider):
         http = transport(openai, self.base_url)
         return openai.AsyncOpenAI(api_key=key or NO_KEY, base_url=self.base_url, http_client=http)
 
-    async def disconnect(self, client: Any) -> None:
+    @staticmethod
+    async def disconnect(client: Any) -> None:
         await client.close()
 
     def accepts(self, client: Any) -> bool:
