@@ -18,7 +18,7 @@ from abreast.dispatch.search import ToolIndex
 from abreast.testing import Say, ScriptedModel, Use
 from bench.harness import figure, heading, median_of, save, timed
 from tests.mcp import airline
-from tests.mcp.catalog import catalog_queries, catalog_tools, hit_rate
+from tests.mcp.catalog import catalog_queries, catalog_tools, fresh_queries, hit_rate
 from tests.mcp.rig import batch, make_repository, reference_servers, statuses
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -38,7 +38,8 @@ def search():
             index = ToolIndex(tools)
             index.search("build the index")
         if copies == 1:
-            for name, rows in (("all", queries), ("tuning", tuning), ("held-out", held_out)):
+            sets = {"all": queries, "tuning": tuning, "held-out": held_out, "fresh": fresh_queries(SHARED)}
+            for name, rows in sets.items():
                 figure(
                     f"in the top five, {name} queries ({len(rows):,})", 100 * hit_rate(index, rows), "%", at_least=87
                 )
@@ -132,8 +133,8 @@ def main():
         real_servers(Path(folder).resolve())
     if (SHARED / "corpus").is_dir():
         search()
-        tools = [tool for tool in catalog_tools(SHARED) if tool.name != "tool_search"]  # Our own has that name.
-        tokens_saved("the catalog", tools, [row["query"] for row in catalog_queries(SHARED)[1][::20]])
+        queries = [row["query"] for row in catalog_queries(SHARED)[1][::20]]
+        tokens_saved("the catalog", catalog_tools(SHARED), queries)
         chain()
     else:
         print("\nThe search and the chain are skipped: they need the outside data in ../shared")

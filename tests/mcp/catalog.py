@@ -22,5 +22,15 @@ def catalog_queries(shared):
     return [[row for row in rows if zlib.crc32(row["tool"].encode()) % 2 == half] for half in (0, 1)]
 
 
+def fresh_queries(shared):
+    """Requests for several calls of one tool. They came from another file, and nothing was tuned on them."""
+    rows = _rows(shared, "parallel.jsonl")
+    names = {row["name"] for row in _rows(shared, "tools.jsonl")}
+    wanted = [{call["name"] for call in row["expected_calls"]} for row in rows]
+    return [
+        {"query": r["query"], "tool": min(w)} for r, w in zip(rows, wanted, strict=True) if len(w) == 1 and w <= names
+    ]
+
+
 def hit_rate(index, queries):
     return sum(any(tool.name == row["tool"] for tool in index.search(row["query"])) for row in queries) / len(queries)

@@ -39,9 +39,10 @@ class Log:
 def is_running(pid):
     try:
         os.kill(pid, 0)
-    except ProcessLookupError:
+        stat = Path(f"/proc/{pid}/stat")  # In a container with no init, a dead orphan is never reaped.
+        return sys.platform != "linux" or not stat.read_text().rpartition(") ")[2].startswith("Z")
+    except (ProcessLookupError, FileNotFoundError):
         return False
-    return True
 
 
 async def until(condition):

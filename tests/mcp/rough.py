@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -25,15 +26,17 @@ writing = threading.Lock()
 slow_calls = []
 
 
-def log(event):
+def log(event, pid=None):
     with open(os.environ["DESK_LOG"], "a") as file:
-        file.write(json.dumps({"event": event, "pid": os.getpid()}) + "\n")
+        file.write(json.dumps({"event": event, "pid": pid or os.getpid()}) + "\n")
 
 
 def send(**message):
+    if "2026" in faults and "result" in message:
+        message["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
     with writing:
         if "noisy" in faults:
-            sys.stdout.buffer.write(b"\x1b[32mlistening\xff...\n\n")
+            sys.stdout.buffer.write(b"\x1b[32mlistening\xff...\n\nand no line end ")
         sys.stdout.buffer.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
         sys.stdout.buffer.flush()
 
@@ -54,6 +57,10 @@ def call(id, name):
         if len(slow_calls) > 1:
             writing.acquire()  # Two at once deadlock it for good.
         threading.Timer(0.2, finish_slow, [id]).start()
+    elif name == "two" and "dies" in faults:
+        os._exit(1)
+    elif name == "two" and "long" in faults:
+        text(id, "x" * 65_000_000)
     elif name == "three":
         text(id, "cut \ud83d")
     elif name == "refuse":
@@ -72,6 +79,8 @@ def page(cursor):
 
 
 log("start")
+if "spawns" in faults:  # The child holds this server's pipes.
+    log("child", subprocess.Popen(["sleep", "120"]).pid)
 if "exits" in faults:
     sys.exit(f"Error: the token {os.environ.get('TOKEN')} has expired")
 if "hangs" in faults:
@@ -83,7 +92,11 @@ if "meets" in faults:
 for number, line in enumerate(sys.stdin):
     request = json.loads(line)
     method, params = request["method"], request.get("params") or {}
-    if method == "initialize":
+    if method == "initialize" and "2026" in faults:
+        send(id=request["id"], error={"code": -32601, "message": "Method not found"})
+    elif method == "server/discover" and "2026" in faults:
+        send(id=request["id"], result={"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}})
+    elif method == "initialize":
         about = {"capabilities": {"tools": {"listChanged": True}}, "serverInfo": {"name": "rough", "version": "1"}}
         send(id=request["id"], result={"protocolVersion": "2025-06-18", **about})
     elif number == 0:

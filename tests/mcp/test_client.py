@@ -61,6 +61,34 @@ async def test_bad_servers_are_reported_by_name_and_the_others_work(log):
     assert not [thread for thread in set(threading.enumerate()) - threads if "mcp" in thread.name]
 
 
+async def test_a_server_of_the_2026_protocol_alone_starts_once(serve, log):
+    turn = await Dispatcher(serve(r=log.entry("rough", "2026"))).run(batch("mcp__r__one"))
+    assert turn.results[0].text == "one" and log.count("start") == 1
+
+
+async def test_a_servers_children_end_with_it_and_hide_no_crash(serve, log):
+    with serve(r=log.entry("rough", "spawns", "dies"), gone=log.entry("rough", "spawns", "exits")) as source:
+        assert "'gone' did not start: it exited" in source.problems[0]
+        dispatcher = Dispatcher(source)
+        assert "went down" in (await dispatcher.run(batch("mcp__r__two"))).results[0].text
+        await until(lambda: not log.alive())
+        assert statuses(await dispatcher.run(batch("mcp__r__one"))) == ["ok"] and len(log.alive()) == 2
+    assert log.count("child") == 3 and not log.alive()
+
+
+async def test_a_message_past_the_limit_fails_its_call_and_not_the_next(serve, log):
+    dispatcher = Dispatcher(serve(r=log.entry("rough", "long")))
+    assert "limit of 64,000,000 bytes" in (await dispatcher.run(batch("mcp__r__two"))).results[0].text
+    assert statuses(await dispatcher.run(batch("mcp__r__one"))) == ["ok"]
+
+
+def test_a_slow_start_is_announced_by_name(log, monkeypatch):
+    monkeypatch.setattr("abreast.tools.mcp.servers._SLOW_SECONDS", 0)
+    said = []
+    with mcp_servers({"slow": log.entry("rough")}, on_problem=said.append) as source:
+        assert "'slow' has not answered yet" in said[0] and source.problems == [] and "one" in names(source)
+
+
 async def test_a_call_after_close_is_not_run(serve, log):
     with serve(r=log.entry("rough")) as source:
         dispatcher = Dispatcher(source)
@@ -69,7 +97,7 @@ async def test_a_call_after_close_is_not_run(serve, log):
 
 
 def test_a_program_that_never_closes_leaves_no_process(log):
-    servers = {"r": log.entry("rough"), "h": log.entry("rough", "hangs", startup_timeout=1)}
+    servers = {"r": log.entry("rough", "spawns")}
     code = f"import abreast; print(len(list(abreast.mcp_servers({servers!r}, on_problem=str))))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("7\n", "")

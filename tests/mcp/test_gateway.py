@@ -10,7 +10,7 @@ import httpx2
 import pytest
 from mcp import Client, StdioServerParameters
 
-from abreast import Deny, Dispatcher, Image, mcp_servers
+from abreast import Deny, Dispatcher, Image, mcp_servers, tool
 from abreast.core.errors import InputError
 from abreast.gateway import gateway, serve_http
 from abreast.gateway.transports import check_address
@@ -40,7 +40,7 @@ async def over_http(dispatcher, **options):
     server, requests = gateway(dispatcher), []
 
     async def record(context, call_next):
-        if context.method == "tools/call":
+        if context.method == "tools/call" and context.params["name"] == "tool_call":
             requests.append([entry["name"] for entry in context.params["arguments"]["calls"]])
         return await call_next(context)
 
@@ -102,13 +102,52 @@ async def test_sigterm_ends_the_gateway_and_its_servers(tmp_path, log, transport
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*SERVE, "--mcp", "mcp.json", *transport], cwd=tmp_path, text=True, **pipes) as process:
         try:
-            assert re.search(r"serving 7 tools on (stdio|http://127.0.0.1:\d+/mcp)", process.stderr.readline())
+            assert re.search(r"serving on (stdio|http://127.0.0.1:\d+/mcp)", process.stderr.readline())
+            await log.shows("start")
             process.terminate()
             process.wait(30)
         finally:
             process.kill()
         assert process.stdout.read() + process.stderr.read() == ""
     assert not log.alive()
+
+
+async def test_a_host_is_greeted_while_a_server_hangs(tmp_path, log):
+    (tmp_path / "mcp.json").write_text(json.dumps({"stuck": log.entry("rough", "meets", startup_timeout=3000)}))
+    env = {name: value for name, value in os.environ.items() if name.startswith("XDG_")}
+    arguments = [*SERVE[1:], "--mcp", "mcp.json", "--allow-tool", "mcp__stuck__one"]
+    async with Client(StdioServerParameters(command=sys.executable, args=arguments, cwd=tmp_path, env=env)) as host:
+        assert len((await host.list_tools()).tools) == 3 and "mcp__stuck__*" in host.instructions
+        calling = asyncio.create_task(host.call_tool("tool_call", entries("mcp__stuck__one")))
+        await log.shows("start")
+        with log.path.open("a") as file:  # What it is waiting for.
+            file.write(f'{{"event": "start", "pid": {os.getpid()}}}\n' * 2)
+        assert (await calling).content[0].text == "one"
+
+
+async def test_one_hosts_simultaneous_requests_keep_their_order():
+    began, release, done = asyncio.Event(), asyncio.Event(), []
+
+    @tool(read_only=True)
+    async def look(hold: bool) -> None:
+        if hold:
+            began.set()
+            await release.wait()
+        done.append(f"look {hold}")
+
+    async def edit() -> None:
+        done.append("edit")
+
+    async with over_http(Dispatcher([look, edit])) as (url, requests), Client(url, mode="legacy") as host:
+        first = asyncio.create_task(host.call_tool("tool_call", entries(("look", {"hold": True}))))
+        await began.wait()
+        await host.call_tool("tool_call", entries(("look", {"hold": False})))
+        second = asyncio.create_task(host.call_tool("tool_call", entries("edit")))
+        await until(lambda: len(requests) == 3)
+        assert not (await host.call_tool("tool_search", {"query": "edit"})).is_error
+        release.set()
+        await asyncio.gather(first, second)
+    assert done == ["look False", "look True", "edit"]
 
 
 def test_nothing_to_serve(tmp_path):

@@ -3,11 +3,17 @@
 import argparse
 import os
 import signal
-from typing import TextIO
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, TextIO
 
 from abreast.cli import options, output
-from abreast.core.errors import InputError
-from abreast.core.text import counted
+from abreast.core.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from abreast.cli.settings import Settings
+    from abreast.dispatch.dispatcher import Dispatcher
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +26,6 @@ def main(args: argparse.Namespace) -> None:
     import asyncio
 
     from abreast.cli.settings import load_settings
-    from abreast.cli.toolbox import open_dispatcher
     from abreast.gateway import gateway, serve_http, serve_stdio
     from abreast.gateway.transports import TOKEN_VARIABLE, check_address
 
@@ -37,17 +42,36 @@ def main(args: argparse.Namespace) -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     output.reserve_stdout()
     stdin = _reserve_stdin() if args.port is None else None
-    with open_dispatcher(settings, builtins=False) as dispatcher:
+    with _starting(settings) as dispatcher:
         server = gateway(dispatcher)
 
         def announce(where: str) -> None:
-            output.warn(f"serving {counted(len(dispatcher.tools), 'tool')} on {where}")
+            output.warn(f"serving on {where}")
 
         if stdin:
             announce("stdio")
             asyncio.run(serve_stdio(server, stdin, output.stdout()))
         else:
             asyncio.run(serve_http(server, args.port, host, token=token, on_ready=announce))
+
+
+@contextmanager
+def _starting(settings: "Settings") -> Iterator["Dispatcher"]:
+    """Unlike the other commands, this one starts its servers in the background, as a host will not wait for long."""
+    from abreast.cli.toolbox import open_dispatcher
+    from abreast.dispatch.threads import in_thread
+    from abreast.tools.mcp import mcp_servers
+
+    servers = mcp_servers(list(settings.mcp), allow=settings.allow, root=settings.workspace, on_problem=output.warn)
+    with closing(servers), open_dispatcher(replace(settings, mcp=(), allow_tool=()), builtins=False) as own:
+        dispatcher = own.derive(extra=servers, allow_tools=[*own.allow_tools, *settings.allow_tool])
+
+        def start() -> None:
+            for name in set(settings.allow_tool) - dispatcher.tools.keys():
+                output.warn(f"--allow-tool {name} matches no tool.{did_you_mean(name, dispatcher.tools)}")
+
+        in_thread(start)
+        yield dispatcher
 
 
 def _reserve_stdin() -> TextIO:

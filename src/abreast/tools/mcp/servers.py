@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from abreast.tools.mcp.upstream import Upstream
 
 MAX_PROBLEMS = 1000
+_SLOW_SECONDS = 10
 _log = logging.getLogger("abreast")
 
 
@@ -48,6 +49,11 @@ class McpServers:
             except InputError as error:
                 self._report(name, f"is left out: {error}")
 
+    @property
+    def names(self) -> list[str]:
+        """Those of the servers, started or not."""
+        return [server.name for server in self._servers]
+
     def current_tools(self) -> Sequence[Tool]:
         """The first call waits until each server has started or failed."""
         if not self._started:
@@ -61,7 +67,7 @@ class McpServers:
         with self._lock:
             self._closed = True
             if background := self._background:
-                background.submit(self._each(starting=False)).result()
+                background.submit(self._close_all()).result()
                 self._background = None
                 background.stop()
                 atexit.unregister(self.close)
@@ -80,12 +86,20 @@ class McpServers:
                     Upstream(server, self._allow, background, self._gather_tools, partial(self._report, server.name))
                     for server in self._servers
                 ]
-            started = self._background.submit(self._each(starting=True))
+            started = self._background.submit(self._start_all())
         started.result()
 
-    async def _each(self, starting: bool) -> None:
-        connections = [upstream.connection for upstream in self._upstreams]
-        await asyncio.gather(*(connection.start() if starting else connection.close() for connection in connections))
+    async def _start_all(self) -> None:
+        starts = [asyncio.create_task(upstream.connection.start()) for upstream in self._upstreams]
+        await asyncio.wait(starts, timeout=_SLOW_SECONDS)
+        for server, start in zip(self._servers, starts, strict=True):
+            if not start.done():
+                limit = f'its "startup_timeout" of {server.startup_timeout:g} s'
+                self._on_problem(f"MCP server {server.name!r} has not answered yet. Waiting for it, up to {limit}.")
+        await asyncio.gather(*starts)
+
+    async def _close_all(self) -> None:
+        await asyncio.gather(*(upstream.connection.close() for upstream in self._upstreams))
 
     def _gather_tools(self) -> None:
         tools: dict[str, Tool] = {}
@@ -140,7 +154,7 @@ def mcp_servers(
         config: The path of a JSON file with `mcpServers`, its content as a dict, or a list of those.
         allow: What runs without approval: declared reads; declared writes too; or all.
         root: The folder that servers start in, and the value of `${workspaceFolder}`.
-        on_problem: Is told, from any thread, each line that is added to `problems`.
+        on_problem: Is told, from any thread, each line that is added to `problems`, and of a slow start.
     """
     if allow not in get_args(Allow):
         raise DeclarationError(f"mcp_servers: allow must be 'reads', 'writes' or 'all', not {allow!r}.")

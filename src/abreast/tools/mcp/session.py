@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -101,16 +100,24 @@ class Session:
 
     async def _connect(self, stack: AsyncExitStack) -> Client:
         me = types.Implementation(name="abreast", version=version("abreast"))
-        client = partial(Client, client_info=me, cache=None)
+
+        def client(mode: str) -> Client:
+            return Client(self.link.open(), client_info=me, cache=None, mode=mode)
+
+        await stack.enter_async_context(self.link.launch())
         if self._server.transport != "http":
             # The handshake comes first, because the newer probe hangs or kills servers on older SDKs.
-            try:
-                return await stack.enter_async_context(client(self.link.open(), mode="legacy"))
-            except Exception as error:
-                cause = _cause(error)
-                if not isinstance(cause, MCPError) or cause.code == types.CONNECTION_CLOSED:
-                    raise
-        return await stack.enter_async_context(client(self.link.open()))
+            for mode in ("legacy", "auto"):
+                try:
+                    return await stack.enter_async_context(client(mode))
+                except Exception as error:
+                    cause = _cause(error)
+                    if not isinstance(cause, MCPError) or cause.code == types.CONNECTION_CLOSED:
+                        raise
+            # It refused the handshake, and yet holds us to that protocol until it is started afresh.
+            await stack.aclose()
+            await stack.enter_async_context(self.link.launch())
+        return await stack.enter_async_context(client("auto"))
 
     def _give_up(self) -> None:
         said = self.link.last_words()

@@ -1,14 +1,11 @@
 """Opens the SDK's transport to a server, and notes what goes wrong on it."""
 
-import asyncio
 import json
 import logging
 import os
-import threading
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import Any, Self, TextIO
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, Self
 
 import httpx2
 from mcp.client.sse import sse_client
@@ -21,10 +18,10 @@ from pydantic import ValidationError
 from abreast.tools.mcp.background import THREAD_NAME
 from abreast.tools.mcp.config import Server
 from abreast.tools.mcp.lineage import LINEAGE, lineage
+from abreast.tools.mcp.process import MAX_MESSAGE_BYTES, Process, running
 
-MAX_EVENT_BYTES = 64_000_000
-"""One message over streamable HTTP. The SDK's own limit is below the size of a screenshot."""
-
+_LOG_BYTES = 8000
+"""How much of the end of a server's stderr is kept. None of it reaches the user's terminal."""
 _INHERITED = (
     *("LANG", "LC_ALL", "TZ", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
@@ -43,48 +40,48 @@ class Link:
         self._server = server
         self._on_message = on_message
         self._on_end = on_end
-        self._stderr: deque[str] = deque(maxlen=20)
+        self._stderr = b""
+        self._process: Process | None = None
         self.http_status: int | None = None
         """The status of the latest request, if it failed."""
         self.forgotten = False
         """Whether an HTTP server has said that it no longer knows the session."""
 
     @asynccontextmanager
+    async def launch(self) -> AsyncIterator[None]:
+        """Run the server, if it is ours to run. It may then be opened more than once."""
+        async with AsyncExitStack() as stack:
+            if self._server.transport == "stdio" and os.name == "posix":
+                self._process = await stack.enter_async_context(running(_command(self._server), self._log))
+            yield
+
+    @asynccontextmanager
     async def open(self) -> AsyncIterator[tuple[Any, Any]]:
         server = self._server
+        streams: tuple[Any, Any]
         async with AsyncExitStack() as stack:
-            if server.transport == "stdio":
-                with self._stderr_pipe() as (stderr, drain):
-                    stack.push_async_callback(_finished, drain)
-                    streams = await stack.enter_async_context(stdio_client(_process(server), stderr))
+            if self._process:
+                streams = self._process.messages(), self._process
+            elif server.transport == "stdio":
+                streams = await stack.enter_async_context(stdio_client(_command(server)))
             elif server.transport == "sse":
                 streams = await stack.enter_async_context(sse_client(server.url, dict(server.headers)))
             else:
                 http = await stack.enter_async_context(self._http_client())
-                transport = streamable_http_client(server.url, http_client=http, max_sse_event_size=MAX_EVENT_BYTES)
+                transport = streamable_http_client(server.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES)
                 streams = await stack.enter_async_context(transport)
             yield _Watched(streams[0], self._on_message, self._on_end), streams[1]
 
     def last_words(self) -> str:
         """The line of the server's stderr that most likely says why it ended."""
-        lines = [line for line in self._stderr.copy() if line.strip()]
+        lines = [line for line in self._stderr.decode(errors="replace").splitlines()[-20:] if line.strip()]
         errors = [line for line in lines if "error" in line.lower()]
         return self._server.quote((errors or lines or [""])[-1])
 
-    @contextmanager
-    def _stderr_pipe(self) -> Iterator[tuple[TextIO, threading.Thread]]:
-        """Keep only the end of the server's log, and keep it off the user's terminal."""
-        reading, writing = os.pipe()
-
-        def drain() -> None:
-            with open(reading, encoding="utf-8", errors="replace") as pipe:
-                while line := pipe.readline(4000):
-                    self._stderr.append(line)
-
-        thread = threading.Thread(target=drain, name=f"{THREAD_NAME}-stderr", daemon=True)
-        thread.start()
-        with open(writing, "w", encoding="utf-8") as pipe:
-            yield pipe, thread
+    def _log(self, data: bytes) -> None:
+        self._stderr += data
+        if len(self._stderr) > _LOG_BYTES:  # Whole lines only, since half a key would not be recognised as one.
+            self._stderr = self._stderr[-_LOG_BYTES:].partition(b"\n")[2]
 
     def _http_client(self) -> httpx2.AsyncClient:
         async def note(response: httpx2.Response) -> None:
@@ -101,7 +98,7 @@ class Link:
         )
 
 
-def _process(server: Server) -> StdioServerParameters:
+def _command(server: Server) -> StdioServerParameters:
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return StdioServerParameters(
         command=server.command[0],
@@ -110,14 +107,6 @@ def _process(server: Server) -> StdioServerParameters:
         cwd=server.cwd,
         encoding_error_handler="replace",
     )
-
-
-async def _finished(thread: threading.Thread) -> None:
-    """Give a thread a moment to end. It may not, if a child of the server holds the pipe."""
-    for _ in range(40):
-        if not thread.is_alive():
-            return
-        await asyncio.sleep(0.005)
 
 
 def _mended(error: ValidationError) -> SessionMessage | Exception:
