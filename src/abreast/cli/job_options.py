@@ -33,7 +33,7 @@ def meta_for(args: argparse.Namespace, settings: Settings, job: "Job | None") ->
 
     # Every request of every branch pays for the built-in tools' schemas, so they join other tools only on request.
     builtins = "workspace" in given_options(args) or not (settings.tools or settings.mcp)
-    return remember(args, settings) | {_BUILTINS: job.spec.meta.get(_BUILTINS, builtins) if job else builtins}
+    return remember(args, settings) | {_BUILTINS: job.spec.meta.get(_BUILTINS, False) if job else builtins}
 
 
 def settings_for(args: argparse.Namespace, job: "Job", *, with_model: bool) -> Settings:

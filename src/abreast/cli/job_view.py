@@ -80,9 +80,9 @@ def projection_lines(projection: Projection, job: Job) -> list[str]:
     ]
     if caps.deadline:
         needed = projection.concurrency_needed
-        verdict = "meets" if projection.meets_deadline else "misses"
         advice = f"It needs --concurrency {needed} or more." if needed else "No concurrency would meet it."
-        lines.append(f"That {verdict} the deadline of {duration(caps.deadline)}. {advice}")
+        deadline = f"the deadline of {duration(caps.deadline)}."
+        lines.append(f"That meets {deadline}" if projection.meets_deadline else f"That misses {deadline} {advice}")
     return lines
 
 

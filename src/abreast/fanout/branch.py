@@ -194,7 +194,7 @@ class Branch:
         cost = dearest(price, request.input_tokens, longest) if price and self._runner.caps.max_cost else 0.0
         self._tab.close(request.run)
         self._stop_clock()
-        await self._tab.open(request.input_tokens + longest, cost)
+        await self._tab.open(request.input_tokens, longest, cost)
         self._start_clock()
         try:
             yield

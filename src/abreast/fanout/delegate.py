@@ -3,18 +3,19 @@
 import asyncio
 import itertools
 import math
+import operator
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from abreast.agent.active import ActiveRun, current_run
 from abreast.agent.model import Model
-from abreast.core.calls import Output
+from abreast.core.calls import Output, Usage
 from abreast.core.errors import AbreastError, ToolError
 from abreast.core.tools import Tool, check_positive
 from abreast.dispatch.context import CallContext, current_call
@@ -23,7 +24,7 @@ from abreast.fanout.branch import DELEGATE, Branch, Runner
 from abreast.fanout.caps import Caps
 from abreast.fanout.ceilings import Ceiling
 from abreast.fanout.digest import digest
-from abreast.fanout.ledger import Bill, Ledger, Pace, difference
+from abreast.fanout.ledger import Bill, Ledger, Pace
 from abreast.fanout.proposals import Proposal, review
 from abreast.fanout.rows import Row
 
@@ -79,7 +80,7 @@ class _Tree:
         self.charged = replace(bill)
         if bill.usage != before.usage:
             cost = None if bill.cost is None else bill.cost - (before.cost or 0)
-            parent.charge(difference(bill.usage, before.usage), cost)
+            parent.charge(Usage(*map(operator.sub, astuple(bill.usage), astuple(before.usage))), cost)
 
 
 _PLACE: ContextVar[tuple[_Tree, int] | None] = ContextVar("abreast.tree", default=None)

@@ -27,6 +27,9 @@ def digest(rows: Sequence[Row], proposals: Sequence[Proposal], room: int, keep: 
     if len(whole) <= room:
         return whole
     head.insert(1, f"This table is cut. {keep(whole)}")
+    if len("\n".join(head)) > room:  # The dispatcher will cut the reasons, so first say at least which tasks failed.
+        numbers = {status: [str(row.number) for row in rows if row.status == status] for status in STATUSES[1:]}
+        head.insert(1, " ".join(f"{status.title()}: {', '.join(of)}." for status, of in numbers.items() if of))
     room -= len("\n".join(head))
     asked = _leading(asked, room // 2 if found else room)
     room -= sum(len(line) + 1 for line in asked)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple, NoReturn, TextIO
@@ -145,26 +146,43 @@ def _json_array(lines: Iterable[str], path: str) -> Iterator[tuple[str, Any]]:
         yield f"item {number} of {path}", item
 
 
-class _Header(NamedTuple):
+class _Record(NamedTuple):
     line: int
     delimiter: str
     names: list[str]
 
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.names))
 
-def _find_header(head: list[str], template: Template) -> _Header | None:
-    """The row that has the most of the prompt's columns. Among equals, the first of the widest, as titles are not."""
-    best, best_score = None, (0, False, 0)
-    for delimiter in _DELIMITERS:
-        reader, line = csv.reader(head, delimiter=delimiter, skipinitialspace=True), 0
-        for cells in reader:
-            names = [cell.strip() for cell in cells]
-            named = sum(find_column(name, names) is not None for name in template.columns)
-            filled = sum(map(bool, names))
-            score = (named, filled > 1, filled if named or best is None or best.line == line else min(filled, 1))
-            if filled and score > best_score and names[0].lower() != "sep=":
-                best, best_score = _Header(line, delimiter, names), score
-            line = reader.line_num
-    return best
+
+def _records(head: list[str], delimiter: str) -> Iterator[_Record]:
+    reader, line = csv.reader(head, delimiter=delimiter, skipinitialspace=True), 0
+    for cells in reader:
+        if (record := _Record(line, delimiter, [cell.strip() for cell in cells])).filled:
+            yield record
+        line = reader.line_num
+
+
+def _find_header(head: list[str], template: Template) -> _Record | None:
+    """The first row that has the most of the prompt's columns. If none has any, the table's shape decides."""
+    readings = [records for delimiter in _DELIMITERS if (records := list(_records(head, delimiter)))]
+    if not readings:
+        return None
+
+    def named(record: _Record) -> int:
+        return sum(find_column(name, record.names) is not None for name in template.columns)
+
+    best = max(chain(*readings), key=lambda record: (named(record), -record.line, len(record.names)))
+    if named(best):
+        return best
+    records = max(readings, key=lambda records: sum(len(record.names) > 1 for record in records))
+    ((width, _),) = Counter(len(record.names) for record in reversed(records)).most_common(1)
+    first = records[0]
+    header = next((record for record in records if record.filled > max(width / 2, 1)), first)
+    # A spreadsheet pads a title with separators. A bare line right above could as well be a lone column's name.
+    is_title = len(first.names) > 1 or header.line > records.index(header) or template.columns
+    return header if is_title else first
 
 
 def _table(head: list[str], rest: Iterator[str], path: str, template: Template) -> Iterator[tuple[str, Any]]:
@@ -175,12 +193,14 @@ def _table(head: list[str], rest: Iterator[str], path: str, template: Template) 
             return
         columns = _columns(header, path, template)
         lines = chain(head[header.line :], rest)
-        reader = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
+        # With one column nothing tells the separator, and a comma in a cell may have been left unquoted.
+        delimiter = header.delimiter if len(columns) > 1 else "\x1f"
+        reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
         line = header.line + 1
         for cells in reader:
             where, line = f"line {line} of {path}", header.line + reader.line_num + 1
             bare = [cell.strip() for cell in cells]
-            if not any(bare) or bare == header.names:
+            if not "".join(bare).strip(_DELIMITERS) or bare == header.names:
                 continue
             if any(bare[len(header.names) :]):
                 raise InputError(f"There are more cells on {where} than in the header. Quote those with separators.")
@@ -190,7 +210,7 @@ def _table(head: list[str], rest: Iterator[str], path: str, template: Template) 
         raise InputError(f"Cannot read line {line} of {path} as CSV ({error}). Check its quotes.") from None
 
 
-def _columns(header: _Header, path: str, template: Template) -> list[str]:
+def _columns(header: _Record, path: str, template: Template) -> list[str]:
     """A name for each cell. Those that are missing or repeated are told apart by their place."""
     template.check(dict.fromkeys(filter(None, header.names)), path)
     used = {find_column(name, set(header.names)) for name in template.columns}

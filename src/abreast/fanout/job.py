@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from abreast.agent.prices import Price
 from abreast.core.errors import InputError
@@ -16,6 +16,9 @@ from abreast.fanout.database import Database, Location, open_database
 from abreast.fanout.ledger import Bill
 from abreast.fanout.rows import Row
 from abreast.fanout.state import MAX_TAKEOVERS, JobState
+
+if TYPE_CHECKING:
+    from abreast.fanout.branch import Runner
 
 NOT_SAMPLED = "it was not in the sample"
 
@@ -36,9 +39,17 @@ class Spec:
     columns: list[str] = field(default_factory=list)
     lease: float = 10.0
     """Seconds of silence after which a worker's branches are taken over."""
+    has_base_url: bool = False
     for_workers: bool = False
     meta: dict[str, Any] = field(default_factory=dict)
     """The launcher's own JSON data, such as where the tools are."""
+
+    def check(self, runner: "Runner") -> None:
+        """Whether another process may go on with the job: its items must not go to the wrong server, or lack tools."""
+        if self.has_base_url and not runner.model.base_url:
+            raise InputError("The job ran on a server of its own, and no base URL is given. Pass --base-url.")
+        if missing := set(self.tools) - set(runner.tool_names):
+            raise InputError(f"The job needs the tools {', '.join(sorted(missing))[:300]}. Pass them with --tools.")
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

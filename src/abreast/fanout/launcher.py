@@ -60,9 +60,19 @@ class Fanout:
         self._runner = Runner(self.model, self.dispatcher, self.caps, system)
         self.proposing = self._runner.proposing
         """The tools whose every call would be a proposal."""
-        price = self.model.price if isinstance(self.model.price, Price) else None
-        self._spec = Spec("", self.model.spec, self.caps, system, list(ceilings), price, self._runner.tool_names)
-        self._spec.lease, self._spec.for_workers, self._spec.meta = lease, for_workers, dict(meta or {})
+        self._spec = Spec(
+            prompt="",
+            model=self.model.spec,
+            caps=self.caps,
+            system=system,
+            ceilings=list(ceilings),
+            price=self.model.price if isinstance(self.model.price, Price) else None,
+            tools=self._runner.tool_names,
+            lease=lease,
+            has_base_url=bool(self.model.base_url),
+            for_workers=for_workers,
+            meta=dict(meta or {}),
+        )
 
     def quote(self, items: Source | Job, prompt: str = "", *, encoding: str | None = None) -> Quote:
         """Check the items, and give the most that they can cost. For a job, that is its items that would still run."""
@@ -107,6 +117,7 @@ class Fanout:
 
     def reopen(self, job: Job) -> None:
         """Make a job's aborted items unfinished again, under this object's settings. Its ceilings stay."""
+        job.spec.check(self._runner)
         ceilings = merged(job.spec.ceilings, self._spec.ceilings)
         spec = replace(self._spec, prompt=job.spec.prompt, columns=job.spec.columns, ceilings=ceilings)
         self._check_ceilings(spec)

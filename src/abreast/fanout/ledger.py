@@ -17,10 +17,6 @@ class CapReachedError(AbreastError):
     """The next request could take the whole tree past a cap."""
 
 
-def difference(now: Usage, before: Usage) -> Usage:
-    return Usage(*(getattr(now, name) - getattr(before, name) for name in Usage.__slots__))
-
-
 @dataclass(slots=True)
 class Pace:
     """Spaces requests evenly. A 429 pauses everyone and doubles the gap, which each reply then narrows again."""
@@ -95,7 +91,8 @@ class Ledger:
         if usage.total_tokens:
             self.pace.ease()
 
-    def write_off(self, key: str) -> None:
+    def write_off(self, key: str, most_tokens: float = math.inf) -> None:
         tokens, cost = self.holds.pop(key, (0, 0.0))
-        self.bill.uncounted_tokens += tokens
-        self.bill.uncounted_cost += cost
+        share = min(most_tokens / max(tokens, 1), 1)
+        self.bill.uncounted_tokens += math.ceil(tokens * share)
+        self.bill.uncounted_cost += cost * share

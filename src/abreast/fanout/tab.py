@@ -1,15 +1,17 @@
 """One branch's dealings with the shared ledger."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from abreast.agent.failures import ModelError
 from abreast.agent.prices import Pricing
+from abreast.agent.prompt import BYTES_PER_TOKEN
 from abreast.agent.run import Run
 from abreast.core.calls import Usage
 from abreast.fanout.caps import Caps
-from abreast.fanout.ledger import CapReachedError, Ledger, difference
+from abreast.fanout.ledger import CapReachedError, Ledger
 
 T = TypeVar("T")
 
@@ -38,11 +40,11 @@ class Tab:
         self._caps = caps
         self._is_open = self._was_refused = False
         self._sent_at = 0.0
-        self._usage = Usage()
-        self._cost = 0.0
+        self._input_tokens = self._steps_seen = 0
 
-    async def open(self, tokens: int, cost: float) -> None:
+    async def open(self, input_tokens: int, output_tokens: int, cost: float) -> None:
         """Wait until a request of this size may be sent. Raises `CapReachedError` if it never may."""
+        self._input_tokens, tokens = input_tokens, input_tokens + output_tokens
         # Until the request is sent, closing the tab frees its hold.
         self._is_open = self._was_refused = True
         if self._books.queue.locked() or await self._try(tokens, cost):
@@ -69,10 +71,14 @@ class Tab:
         if not self._is_open:
             return
         self._is_open = False
-        usage = difference(run.usage, self._usage)
-        cost = None if run.cost is None else run.cost - self._cost
-        self._usage, self._cost = run.usage, run.cost or 0.0
-        if usage.total_tokens or self._was_refused:
+        steps, self._steps_seen = run.steps[self._steps_seen :], len(run.steps)
+        counted = [step for step in steps if step.usage.total_tokens]
+        if counted or self._was_refused:
+            usage = sum((step.usage for step in counted), Usage())
+            cost = None if any(step.cost is None for step in counted) else sum(step.cost or 0.0 for step in counted)
             self._books.note(lambda ledger, now: ledger.settle(self._key, usage, cost))
         else:
-            self._books.note(lambda ledger, now: ledger.write_off(self._key))
+            # A whole reply from a server that counts nothing is taken at its size, and any other at its worst.
+            sizes = [len(step.packed) / BYTES_PER_TOKEN for step in steps if step.kind == "reply"]
+            most = self._input_tokens + sizes[0] if sizes else math.inf
+            self._books.note(lambda ledger, now: ledger.write_off(self._key, most))

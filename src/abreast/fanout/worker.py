@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import TypeVar
 
 from abreast.agent.model import Model
-from abreast.core.errors import AbreastError, InputError
+from abreast.core.errors import AbreastError
 from abreast.dispatch.dispatcher import Dispatcher
 from abreast.dispatch.threads import in_thread
 from abreast.fanout.branch import Runner
@@ -118,15 +118,14 @@ class Worker:
                 self._say(f"Working on job {id}.")
                 await shift.run()
         except Exception as error:
-            self._complain(id, f"Cannot work on job {id}: {error}")
+            self._complain(id, f"Cannot work on job {id}. {error}")
             await asyncio.sleep(_RETRY_AFTER)
         return None
 
     def _runner(self, job: Job, stack: ExitStack) -> Runner:
         model, dispatcher = stack.enter_context(self._equip(job))
         runner = Runner(model, dispatcher, job.spec.caps, job.spec.system)
-        if missing := set(job.spec.tools) - set(runner.tool_names):
-            raise InputError(f"it needs the tools {', '.join(sorted(missing))}. Give this worker the same tools.")
+        job.spec.check(runner)
         return runner
 
     def _complain(self, about: str, complaint: str) -> None:

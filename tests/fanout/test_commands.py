@@ -1,0 +1,158 @@
+import csv
+import json
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from abreast.fanout import Job
+from abreast.testing import Say, ScriptedModel, Use
+from tests.fanout.support import order_of, report, wait_for
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "support_desk"
+
+
+def refunding(request):
+    id = order_of(request)
+    return Use("look", {"id": id}) if request.turn == 0 else [Use("refund", {"id": id, "amount": 140}), report()]
+
+
+def test_from_the_price_to_the_last_proposal(commands, stack):
+    down = {"003"}
+    server = stack.enter_context(ScriptedModel(lambda r: report("aborted") if order_of(r) in down else refunding(r)))
+    launch = *commands.launch(server, 4), "--max-tokens", 4000, "--price", "2,10"
+    commands.env["OPENAI_API_KEY"] = "sk-never-to-be-stored"
+    out, _ = commands.run(*launch, "--dry-run")
+    assert "4 items: at most 16,000 tokens, $0.16.\nThese tools can only propose: refund." in out
+    assert not server.requests
+
+    first = commands.json(*launch, "--sample", 2, "--ceiling", "refund.amount=300", status=3)
+    assert [(row["item"], row["status"]) for row in first["branches"]] == [
+        ({"id": "001"}, "ok"),
+        ({"id": "003"}, "aborted"),
+    ]
+    assert first["branches"][0].keys() >= {"item", "status", "coverage", "finding", "confidence", "reason"}
+    assert first["projection"]["items"] == 4
+
+    down.clear()
+    out, _ = commands.run("fanout", "--rerun", first["job"], "--output", "rows.csv")
+    assert "4 rows: 4 ok, 0 partial, 0 aborted." in out
+    assert "on 9 requests" in out
+    with open(commands.folder / "rows.csv", encoding="utf-8-sig") as file:
+        assert [row["id"] for row in csv.DictReader(file)] == ["001", "002", "003", "004"]
+
+    assert "4 proposals: 2 ready, 2 held." in commands.run("apply", first["job"], "--list")[0]
+    assert commands.refunds() == []
+    applied = commands.json("apply", first["job"], status=3)
+    assert [proposal["state"] for proposal in applied["proposals"]] == ["applied", "applied", "held", "held"]
+    assert (len(applied["branches"]), sorted(commands.refunds())) == (4, ["001", "002"])
+    assert not any(b"never-to-be-stored" in path.read_bytes() for path in commands.folder.glob("jobs.db*"))
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        (["--prompt", "{ids}"], "no such column"),
+        (["--max-cost", "1"], "price of scripted is unknown"),
+        (["--output", "nowhere/rows.csv"], "Cannot write"),
+        (["--output", "items.csv"], "would overwrite"),
+    ],
+)
+def test_bad_input_is_one_line_before_any_request(commands, more, cause):
+    with ScriptedModel([]) as server:
+        out, err = commands.run(*commands.launch(server, 2), *more, status=1)
+    assert (out, len(err.splitlines()), server.requests) == ("", 1, [])
+    assert cause in err
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_stops_the_job_and_another_signal_leaves_it_for_a_worker(commands, stack, how):
+    release = threading.Event()
+    server = stack.enter_context(ScriptedModel(lambda _: Say(calls=[report()], delay=release.wait)))
+    stack.callback(release.set)
+    launcher = commands.start(*commands.launch(server, 12), "--json")
+    wait_for(lambda: len(server.requests) == 8)
+    launcher.send_signal(how)
+    answer = json.loads(launcher.communicate()[0])
+    assert ([row["status"] for row in answer["branches"]], launcher.returncode) == (["aborted"] * 12, 128 + how)
+    release.set()
+    if how == signal.SIGTERM:
+        assert len(commands.json("worker", "--until-idle")["branches"]) == 12
+    with Job.open(answer["job"], commands.store) as job:
+        assert job.counts["ok" if how == signal.SIGTERM else "aborted"] == 12
+
+
+def test_three_workers_on_postgres_survive_kills_of_a_worker_the_launcher_and_the_owner(commands, stack, postgres_url):
+    commands.store = postgres_url
+    gate, pids = threading.Event(), {}
+
+    def script(request):
+        if request.turn:
+            pids[order_of(request)] = int(request.results[0].text.split()[1])
+        return Say(calls=refunding(request), delay=gate.wait) if request.turn else refunding(request)
+
+    server = stack.enter_context(ScriptedModel(script))
+    stack.callback(gate.set)
+    id = commands.run(*commands.launch(server, 40), "--concurrency", 6, "--lease", 4, "--detach")[0].strip()
+    job = stack.enter_context(Job.open(id, postgres_url))
+    workers = {worker.pid: worker for worker in (commands.start("worker", "--concurrency", 3) for _ in range(3))}
+    seen_running = []
+
+    def state():
+        job.refresh()
+        seen_running.append(job.state.running)
+        return job.state
+
+    wait_for(lambda: len(pids) == 6 and len(state().crew) == 3)
+    launcher = commands.start("fanout", "--rerun", id)
+    wait_for(
+        lambda: len(state().crew) == 4 and all(m.running == [] for m in job.state.crew.values() if not m.is_worker)
+    )
+    assert len(pids) == 6, "the cap holds across all four processes"
+
+    victim = pids["001"]
+    orphans = [order for order, pid in pids.items() if pid == victim]
+    workers[victim].kill()
+    wait_for(lambda: all(pids[order] != victim for order in orphans))
+    launcher.kill()
+    gate.set()
+    wait_for(lambda: state().ended)
+
+    everything = [f"{n:03}" for n in range(1, 41)]
+    assert [(row.item["id"], row.status) for row in job.rows()] == [(order, "ok") for order in everything]
+    assert (job.counts["ok"], job.state.proposals, max(seen_running)) == (40, 40, 6)
+    assert set(pids.values()) <= workers.keys() - {victim}
+    assert job.bill.uncounted_tokens > 0
+
+    commands.run("apply", id, "--max-concurrency", 1, status=-signal.SIGKILL, DIE_AT="017")
+    proposals = commands.json("apply", id, status=3)["proposals"]
+    assert [p["arguments"]["id"] for p in proposals if p["state"] != "applied"] == ["017"]
+    assert sorted(commands.refunds()) == everything
+
+
+def run_example(name, folder, *args):
+    return subprocess.run(
+        [sys.executable, EXAMPLE / name, *args], cwd=folder, check=True, capture_output=True, text=True
+    )
+
+
+def test_the_ticket_example(tmp_path):
+    assert "'kind': 'refund', 'amount': 70.0" in run_example("ticket.py", tmp_path, "--latency", "0").stdout
+
+
+def test_the_flood_example(tmp_path):
+    out = run_example("flood.py", tmp_path, "--latency", "0").stdout
+    with open(tmp_path / "assessed.csv", encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["order_id"] for row in rows] == [f"{n:03}" for n in range(1, 261)]
+    reasons = [row["reason"] for row in rows if row["status"] == "aborted"]
+    assert [sum(cause in reason for reason in reasons) for cause in ("", "Timed out", "no seller")] == [9, 3, 6]
+    assert max(int(row["tokens"]) for row in rows) <= 4000
+    assert "Remedies given by branches: 0." in out
+    with closing(sqlite3.connect(tmp_path / "desk.db")) as desk:
+        assert desk.execute("SELECT count(*), max(amount) <= 150 FROM remedies").fetchone() == (47, 1)
