@@ -1,6 +1,7 @@
 """How each runtime is set up. A driver takes (url, setting, stream) and gives `start`, which makes a conversation.
 
-Settings: `default`; `safe`, the runtime's documented way to keep order; `abreast`, its adapter. Turn limits are
+Settings: `default`; `safe`, the runtime's documented way to keep order; `abreast`, its adapter; `hook`, a hook
+around each call that does nothing, which is the least that any adapter could cost. Turn limits are
 lifted and each runtime keeps one HTTP client. All else is as it comes.
 """
 
@@ -69,10 +70,15 @@ def bare_sdk(url, setting, stream):
 
 def pydantic_ai(url, setting, stream):
     from pydantic_ai import Agent, Tool, UsageLimits
+    from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    capabilities = []
+    class Idle(AbstractCapability):
+        async def wrap_tool_execute(self, ctx, *, call, tool_def, args, handler):
+            return await handler(args)
+
+    capabilities = [Idle()] if setting == "hook" else []
     if setting == "abreast":
         from abreast.adapters.pydantic_ai import Abreast
 
@@ -95,7 +101,18 @@ def openai_agents(url, setting, stream):
     from agents.run_config import ToolExecutionConfig
 
     model = OpenAIChatCompletionsModel("scripted", _client(url))
-    agent = Agent("bench", model=model, tools=[function_tool(function) for function in TOOLS])
+    idle = {}
+    if setting == "hook":
+        from agents import ToolGuardrailFunctionOutput, ToolInputGuardrail, ToolOutputGuardrail
+
+        def allow(data):
+            return ToolGuardrailFunctionOutput.allow()
+
+        idle = {
+            "tool_input_guardrails": [ToolInputGuardrail(allow)],
+            "tool_output_guardrails": [ToolOutputGuardrail(allow)],
+        }
+    agent = Agent("bench", model=model, tools=[function_tool(function, **idle) for function in TOOLS])
     if setting == "abreast":
         from abreast.adapters.openai_agents import Abreast
 
@@ -109,9 +126,14 @@ def openai_agents(url, setting, stream):
 
 def langchain(url, setting, stream):
     from langchain.agents import create_agent
+    from langchain.agents.middleware import wrap_tool_call
     from langchain_openai import ChatOpenAI
 
-    middleware = []
+    @wrap_tool_call
+    async def idle(request, handler):
+        return await handler(request)
+
+    middleware = [idle] if setting == "hook" else []
     if setting == "abreast":
         from abreast.adapters.langchain import Abreast
 
@@ -126,11 +148,16 @@ def langchain(url, setting, stream):
 
 def strands(url, setting, stream):
     from strands import Agent, tool
+    from strands.middleware import ExecuteToolStage
     from strands.models.openai import OpenAIModel
     from strands.tools.executors import SequentialToolExecutor
 
     model = OpenAIModel(client=_client(url), model_id="scripted", stream=stream)
     offered = [tool(function) for function in TOOLS]
+
+    async def idle(context, next_fn):
+        async for event in next_fn(context):
+            yield event
 
     def start():
         options = {"tool_executor": SequentialToolExecutor()} if setting == "safe" else {}
@@ -138,7 +165,10 @@ def strands(url, setting, stream):
             from abreast.adapters.strands import Abreast
 
             options = {"plugins": [Abreast(effects=EFFECTS)]}
-        return partial(Agent(model, tools=offered, callback_handler=None, **options).invoke_async, PROMPT)
+        agent = Agent(model, tools=offered, callback_handler=None, **options)
+        if setting == "hook":
+            agent.add_middleware(ExecuteToolStage, idle)
+        return partial(agent.invoke_async, PROMPT)
 
     return start
 

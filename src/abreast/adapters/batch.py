@@ -3,11 +3,11 @@
 import heapq
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Literal
 
+from abreast.adapters.bell import Bell
 from abreast.adapters.catalog import effects_of
 from abreast.core.calls import Call, Result, Status
 from abreast.core.schedule import Claim, ClaimIndex
@@ -48,7 +48,7 @@ class Entry:
     finished: float | None = None
     ready: bool = False
     has_lane: bool = False
-    bell: "Future[None] | None" = field(default=None, repr=False)
+    bell: Bell | None = None
 
 
 class Batch:
@@ -98,7 +98,7 @@ class Batch:
                     return entry
         return None
 
-    def arrive(self, entry: Entry, call: Call, tool: Tool | None) -> "Future[None] | None":
+    def arrive(self, entry: Entry, call: Call, tool: Tool | None) -> Bell | None:
         """The call is about to run, as given. Returns what to wait for before its `hold` and `refusal` are known."""
         effects = effects_of(tool, call.arguments)
         with self.lock:
@@ -113,7 +113,7 @@ class Batch:
             self._advance()
             if entry.has_lane or entry.fate:
                 return None
-            entry.bell = new_bell()
+            entry.bell = Bell()
             return entry.bell
 
     def end(self, entry: Entry, fate: Fate, lingers: bool = False) -> None:
@@ -231,14 +231,7 @@ class Batch:
                 self._advance()
 
 
-def new_bell() -> "Future[None]":
-    """A future that threads and loops can wait for, and that a cancelled waiter cannot cancel."""
-    bell: Future[None] = Future()
-    bell.set_running_or_notify_cancel()
-    return bell
-
-
 def _ring(entry: Entry) -> None:
     bell, entry.bell = entry.bell, None
     if bell:
-        bell.set_result(None)
+        bell.ring()

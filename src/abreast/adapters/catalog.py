@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 from abreast.core.calls import Arguments
 from abreast.core.declarations import EffectsOf, Resources
 from abreast.core.effects import ANYTHING, UNDECLARED, Effects
-from abreast.core.errors import DeclarationError, ToolError, did_you_mean
+from abreast.core.errors import DeclarationError, did_you_mean
 from abreast.core.tools import Tool
 
 _HINTED = Effects(reads=(ANYTHING,), reason="it is marked read-only", declared=False)
@@ -82,7 +82,7 @@ def effects_of(tool: Tool | None, arguments: Arguments) -> Effects:
     """The arguments may not have been validated yet, and the framework has the last word on them."""
     if tool is None:
         return Effects()
-    with suppress(ToolError):
+    with suppress(Exception):
         arguments = tool.validate(arguments)
     try:
         return tool.effects(arguments)

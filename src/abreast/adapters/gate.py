@@ -4,14 +4,13 @@ For each turn, `open` a batch. For each call: `announce` it to the batch, `enter
 `fit` its text, and `leave`.
 """
 
-import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
 from contextvars import ContextVar
 from time import perf_counter
 from typing import Any, NamedTuple, TypedDict
 
-from abreast.adapters.batch import Batch, Entry, Fate, new_bell
+from abreast.adapters.batch import Batch, Entry, Fate
+from abreast.adapters.bell import Bell
 from abreast.adapters.catalog import Catalog, Declaration
 from abreast.adapters.timeline import RECORDING
 from abreast.core.calls import Arguments, Call, Result
@@ -88,13 +87,13 @@ class Gate:
     async def enter(self, batch: Batch, entry: Entry, call: Call, tool: Tool | None) -> None:
         """Wait until the call may run, or until `entry.refusal` says why it must not."""
         for bell in self._waits(batch, entry, call, tool):
-            await asyncio.wrap_future(bell)
+            await bell.wait()
 
     def enter_sync(self, batch: Batch, entry: Entry, call: Call, tool: Tool | None) -> None:
         for bell in self._waits(batch, entry, call, tool):
-            bell.result()
+            bell.wait_sync()
 
-    def _waits(self, batch: Batch, entry: Entry, call: Call, tool: Tool | None) -> Iterator["Future[None]"]:
+    def _waits(self, batch: Batch, entry: Entry, call: Call, tool: Tool | None) -> Iterator[Bell]:
         if bell := batch.arrive(entry, call, tool):
             yield bell
         if entry.fate:
@@ -102,10 +101,8 @@ class Gate:
         outer = CURRENT_ENTRY.get()
         ancestors = (*outer.ticket.ancestors, outer.ticket) if outer and outer.ticket else ()
         pool, limit = (tool.pool, tool.max_concurrency) if tool else (None, None)
-        bell = new_bell()
-        ticket = entry.ticket = Ticket(
-            entry.call, batch.claim(entry), pool, limit, ancestors, lambda ticket: bell.set_result(None)
-        )
+        bell = Bell()
+        ticket = entry.ticket = Ticket(entry.call, batch.claim(entry), pool, limit, ancestors, bell.ring)
         why = None
         if not self._shared.acquire(ticket):
             yield bell

@@ -24,6 +24,7 @@ with framework("langchain"):
     from langgraph.constants import CONFIG_KEY_CHECKPOINTER
     from langgraph.errors import GraphBubbleUp, GraphInterrupt
     from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
+    from langgraph.runtime import ExecutionInfo
     from langgraph.types import Command
 
 __all__ = ["Abreast", "Timeline"]
@@ -62,15 +63,17 @@ class Abreast(AgentMiddleware[Any, Any]):
         return await handler(self._guided(request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        with self._announced(request) as (batch, entry):
-            self._gate.enter_sync(batch, entry, _call_of(request.tool_call), self._find(request.tool))
+        call = _call_of(request.tool_call)
+        with self._announced(request, call) as (batch, entry):
+            self._gate.enter_sync(batch, entry, call, self._find(request.tool))
             return _refusal(entry) or self._finished(batch, entry, handler(request))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        with self._announced(request) as (batch, entry):
-            await self._gate.enter(batch, entry, _call_of(request.tool_call), self._find(request.tool))
+        call = _call_of(request.tool_call)
+        with self._announced(request, call) as (batch, entry):
+            await self._gate.enter(batch, entry, call, self._find(request.tool))
             return _refusal(entry) or self._finished(batch, entry, await handler(request))
 
     def _guided(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
@@ -89,8 +92,7 @@ class Abreast(AgentMiddleware[Any, Any]):
         return self._gate.catalog.find(tool.name if tool else "unregistered", tool, _describe)
 
     @contextmanager
-    def _announced(self, request: ToolCallRequest) -> Iterator[tuple[Batch, Entry]]:
-        call = _call_of(request.tool_call)
+    def _announced(self, request: ToolCallRequest, call: Call) -> Iterator[tuple[Batch, Entry]]:
         batch = self._batch_of(request)
         entry = batch.announce(call.id) if batch else None
         if not (batch and entry):
@@ -125,8 +127,10 @@ class Abreast(AgentMiddleware[Any, Any]):
             # The call that gives a structured response is answered before the others are sent.
             tool = self._find(tools.get(call.name)) if call.name in tools or call.id not in fates else None
             entries.append(Entry(call, tool, fates.get(call.id)))
-        config = request.runtime.config
-        recall = partial(_fates_in_checkpoint, request) if config["configurable"].get(CONFIG_KEY_CHECKPOINTER) else None
+        configurable, info = request.runtime.config.get("configurable", {}), request.runtime.execution_info
+        saver = configurable.get(CONFIG_KEY_CHECKPOINTER)
+        # Given the request, this would keep the message alive, and so the batch.
+        recall = partial(_fates_in_checkpoint, saver, configurable.get("thread_id"), info) if saver and info else None
         return self._gate.open(entries, _thread_of(request), one_by_one=_may_be_edited(request), recall=recall)
 
     def _finished(self, batch: Batch, entry: Entry, outcome: Any) -> Any:
@@ -187,13 +191,17 @@ def _turn_of(request: ToolCallRequest) -> tuple[AIMessage | None, Sequence[Any]]
     """The model's message, and what follows it. A `ToolNode` may keep its messages under any key."""
     state = request.state
     fields = {"messages": state} if isinstance(state, list) else state if isinstance(state, Mapping) else vars(state)
-    for messages in (fields.get("messages"), *fields.values()):
-        for index in reversed(range(len(messages) if isinstance(messages, list) else 0)):
-            if isinstance(reply := messages[index], AIMessage):
-                if any(call["id"] == request.tool_call["id"] for call in reply.tool_calls):
-                    return reply, messages[index + 1 :]
-                break
-    return None, ()
+    turns = [turn for messages in fields.values() if isinstance(messages, list) and (turn := _last_turn(messages))]
+    if len(turns) > 1:
+        turns = [turn for turn in turns if any(call["id"] == request.tool_call["id"] for call in turn[0].tool_calls)]
+    return turns[0] if turns else (None, ())
+
+
+def _last_turn(messages: list[Any]) -> tuple[AIMessage, Sequence[Any]] | None:
+    for index in reversed(range(len(messages))):
+        if isinstance(messages[index], AIMessage):
+            return messages[index], messages[index + 1 :]
+    return None
 
 
 def _refusal(entry: Entry) -> ToolMessage | None:
@@ -225,24 +233,17 @@ def _fates_in(values: Sequence[Any]) -> dict[str, Fate]:
     return {m.tool_call_id: "error" if m.status == "error" else "ok" for m in _tool_messages(list(values))}
 
 
-def _fates_in_checkpoint(request: ToolCallRequest) -> dict[str, Fate]:
+def _fates_in_checkpoint(saver: Any, thread: object, info: ExecutionInfo) -> dict[str, Fate]:
     """Calls that ended before an interrupt do not run again, and until the step ends only the checkpoint has them."""
-    configurable, info = request.runtime.config["configurable"], request.runtime.execution_info
-    if info is None:
-        return {}
     namespace = info.checkpoint_ns.rpartition("|")[0]
-    where = {
-        "thread_id": configurable.get("thread_id"),
-        "checkpoint_ns": namespace,
-        "checkpoint_id": info.checkpoint_id,
-    }
-    saved = configurable[CONFIG_KEY_CHECKPOINTER].get_tuple({"configurable": where})
+    where = {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": info.checkpoint_id}
+    saved = saver.get_tuple({"configurable": where})
     return _fates_in([value for *_, value in saved.pending_writes or ()]) if saved else {}
 
 
 def _may_be_edited(request: ToolCallRequest) -> bool:
     """Whether a reviewer may have changed a call's arguments, which later middleware would apply unseen."""
-    configurable = request.runtime.config["configurable"]
+    configurable = request.runtime.config.get("configurable", {})
     scratchpad = configurable.get("__pregel_scratchpad")
     resumed = scratchpad is not None and (scratchpad.resume or scratchpad.get_null_resume(False) is not None)
     edited = isinstance(request.state, Mapping) and request.state.get("hitl_edited_tool_calls")

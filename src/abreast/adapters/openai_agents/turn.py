@@ -17,7 +17,6 @@ from abreast.adapters.catalog import Described
 from abreast.adapters.gate import Gate
 from abreast.adapters.versions import framework
 from abreast.core.calls import Arguments, Call
-from abreast.core.tools import Tool
 
 with framework("openai-agents"):
     import agents
@@ -61,9 +60,7 @@ class GuardedTurn:
 
     def expect(self, context: RunContextWrapper[Any], items: list[Any]) -> None:
         known = [(name, item) for item in items if (name := _qualified_name(item)) in self._tools]
-        entries = [
-            Entry(Call(item.call_id, name, parse_arguments(item.arguments)), self._find(name)) for name, item in known
-        ]
+        entries = [self._entry(item.call_id, name, item.arguments) for name, item in known]
         batch = self._batch = self._gate.open(entries, None)
         may_pause = False
         for name, item in known:
@@ -83,7 +80,7 @@ class GuardedTurn:
 
     async def _needs_approval(self, name: str, context: RunContextWrapper[Any], arguments: Any, call_id: str) -> bool:
         """The only way to keep a call back across a pause is to ask about it too."""
-        batch, entry = self._take(context, Call(call_id, name, arguments))
+        batch, entry = self._take(context, call_id, name, json.dumps(arguments))
         own = self._tools[name].needs_approval
         needed = callable(own) and own(context, arguments, call_id)
         if await needed if inspect.isawaitable(needed) else needed:
@@ -99,14 +96,15 @@ class GuardedTurn:
         name, call_id = context.qualified_tool_name, context.tool_call_id
         if self._precedes_approval(context):
             return _ALLOW
-        self._paused_batch(call_id, context.tool_arguments)
+        self._resume(call_id, context.tool_arguments)
         entry = self._in_hand.get(call_id)
         if entry is None:
-            batch, entry = self._take(context, Call(call_id, name, parse_arguments(context.tool_arguments)))
+            batch, entry = self._take(context, call_id, name, context.tool_arguments)
             await self._gate.enter(batch, entry, entry.call, entry.tool)
         if entry.refusal:
             return ToolGuardrailFunctionOutput.reject_content(entry.refusal)
-        await _require_enabled(self._tools[name], context, data.agent)
+        if self._tools[name].is_enabled is not True:
+            await _require_enabled(self._tools[name], context, data.agent)
         if self._tools[name].tool_input_guardrails:
             self._unscreened.add(call_id)
         return _ALLOW
@@ -119,7 +117,7 @@ class GuardedTurn:
             return False
         return bool(self._guarded[name].needs_approval) and context.is_tool_approved(name, call_id) is None
 
-    def _paused_batch(self, call_id: str, arguments: str) -> None:
+    def _resume(self, call_id: str, arguments: str) -> None:
         """On resuming there is no model response, so take up the batch that paused."""
         before = self._paused.pop((call_id, arguments), None)
         if before and self._batch is None:
@@ -127,15 +125,16 @@ class GuardedTurn:
             self._batch = self._gate.open([e for e in entries if e.fate != "missing"], None)
             self._paused.update({key: self._batch for key, batch in self._paused.items() if batch is before})
 
-    def _take(self, context: RunContextWrapper[Any], call: Call) -> tuple[Batch, Entry]:
+    def _take(self, context: RunContextWrapper[Any], call_id: str, name: str, arguments: str) -> tuple[Batch, Entry]:
         batch = self._batch = self._batch or self._gate.open([], None)
-        entry = batch.announce(call.id) or batch.append(Entry(call, self._find(call.name), announced=True))
+        entry = batch.announce(call_id) or batch.append(self._entry(call_id, name, arguments))
+        entry.announced = True
         for earlier in batch.entries[self._passed_over : entry.call.position]:
             if not earlier.announced:
                 rejected = context.is_tool_approved(earlier.call.name, earlier.call.id) is False
                 self._gate.leave(batch, earlier, "denied" if rejected else "paused")
         self._passed_over = entry.call.position
-        self._in_hand[call.id] = entry
+        self._in_hand[call_id] = entry
         if task := asyncio.current_task():
             task.add_done_callback(partial(self._task_ended, batch, entry))
         return batch, entry
@@ -174,8 +173,9 @@ class GuardedTurn:
             fate = "denied"
         self._gate.leave(batch, entry, fate)
 
-    def _find(self, name: str) -> Tool:
-        return self._gate.catalog.find(name, self._tools[name], describe)
+    def _entry(self, call_id: str, name: str, arguments: str) -> Entry:
+        tool = self._gate.catalog.find(name, self._tools[name], describe)
+        return Entry(Call(call_id, name, parse_arguments(arguments)), tool)
 
 
 async def _require_enabled(tool: FunctionTool, context: RunContextWrapper[Any], agent: Agent[Any]) -> None:
