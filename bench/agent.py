@@ -1,11 +1,15 @@
 """The whole loop, with the store on, beside the five peers.
 
-The agent always streams. Each peer runs with whole responses, which costs it less than streaming would.
+The agent always streams. The peers get whole responses, which cost them less, unless --stream is given.
+300 turns take the peers minutes, so by default only the quickest of them plays that: name others with --deep.
 """
 
 import argparse
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -21,59 +25,60 @@ from bench.peers.workloads import lookup, noop
 OURS = "abreast"
 DRIVER = "bench.agent_driver:agent"
 
-TARGETS = {
-    "Launch to first request": 1.0,
-    "CPU for a 10-call turn and the closing reply": 1 / 2,
-    "CPU for a 1,000-call turn and the closing reply": 1 / 5,
-    "CPU for the 300th turn, with 2 MB of history": 1 / 10,
-}
-"""As shares of the best peer's figure."""
-
 Measure = tuple[float, str]
 """Milliseconds, and what was wrong with the outcome."""
 
 
-def launch(peer: Peer, setting: str) -> Measure:
-    played = peer.play([], setting, warm=False)
+def peer_for(name: str) -> Peer:
+    return Peer(DRIVER if name == OURS else name)
+
+
+def setting_for(peer: Peer) -> str:
+    return "safe" if peer.name == "hermes" else "default"  # By default it sleeps for a second between calls.
+
+
+def launch(name: str) -> Measure:
+    with peer_for(name) as peer:
+        played = peer.play([], setting_for(peer), warm=False)
     return (played.requests[0] - peer.launched) * 1000, played.wrong
 
 
-def width(peer: Peer, setting: str, calls: int, repeats: int) -> Measure:
-    plays = [peer.play([[noop(number) for number in range(calls)]], setting) for _ in range(repeats)]
-    return median(played.cpu for played in plays) * 1000, max(played.wrong for played in plays)
+def width(peer: Peer, calls: int, stream: bool) -> Measure:
+    played = peer.play([[noop(number) for number in range(calls)]], setting_for(peer), stream=stream)
+    return played.cpu * 1000, played.wrong
 
 
-def depth(peer: Peer, setting: str) -> Measure:
+def depth(peer: Peer, stream: bool) -> Measure:
     """Three results of 2 KB a turn. The median of the nine turns around the 300th, or of the last that it reached."""
-    played = peer.play([[noop(3 * turn + number, 2048) for number in range(3)] for turn in range(305)], setting)
+    turns = [[noop(3 * turn + number, 2048) for number in range(3)] for turn in range(305)]
+    played = peer.play(turns, setting_for(peer), stream=stream)
     clocks = [cpu for _, _, cpu in played.marks[::3]][-10:]
     wrong = played.wrong and f"after {len(played.marks) // 3} turns, {played.wrong[:70]}"
     return median(after - before for before, after in pairwise(clocks)) * 1000, wrong
 
 
-def measure(name: str, deep: bool) -> list[Measure]:
-    setting = "safe" if name == "hermes" else "default"  # By default it sleeps for a second between calls.
-    driver = DRIVER if name == OURS else name
-    launches = []
-    for _ in range(2):
-        with Peer(driver) as peer:
-            launches.append(launch(peer, setting))
-    with Peer(driver) as peer:
-        launches.append(launch(peer, setting))
-        found = [sorted(launches)[1], width(peer, setting, 10, 31), width(peer, setting, 1000, 3)]
-        return [*found, depth(peer, setting)] if deep else found
+def contest(title: str, share: float, names: list[str], rounds: int, measure: Callable[[str], Measure]) -> None:
+    """They take turns, so that a change in the machine's load falls on all. The target is a share of the best's."""
+    heading(title)
+    table = [{name: measure(name) for name in [*names, OURS]} for _ in range(rounds)]
+    right = []
+    for name in table[0]:
+        values, wrongs = zip(*(row[name] for row in table), strict=True)
+        target = min(right) * share if name == OURS and right else None
+        figure(name, median(values), "ms", at_most=target, wrong=max(wrongs))
+        right += [] if any(wrongs) else [median(values)]
 
 
-def compare(peers: list[str], deep: list[str]) -> None:
-    found = {name: measure(name, name == OURS or name in deep) for name in [OURS, *peers]}
-    for row, (title, share) in enumerate(TARGETS.items()):
-        heading(title)
-        theirs = {name: found[name][row] for name in peers if row < len(found[name])}
-        for name, (value, wrong) in theirs.items():
-            figure(name, value, "ms", wrong=wrong)
-        best = min((value for value, wrong in theirs.values() if not wrong), default=None)
-        value, wrong = found[OURS][row]
-        figure(OURS, value, "ms", at_most=best and best * share, wrong=wrong)
+def compare(names: list[str], deep: list[str], stream: bool) -> None:
+    with ExitStack() as stack:
+        peers = {name: stack.enter_context(peer_for(name)) for name in {OURS, *names, *deep}}
+        for calls, share, rounds in ((10, 1 / 2, 21), (1000, 1 / 5, 3)):
+            title = f"CPU for a {calls:,}-call turn and the closing reply"
+            contest(title, share, names, rounds, lambda name, calls=calls: width(peers[name], calls, stream))
+        contest(
+            "CPU for the 300th turn, with 2 MB of history", 1 / 10, deep, 1, lambda name: depth(peers[name], stream)
+        )
+    contest("Launch to first request", 1, names, 3, launch)
 
 
 def long_run(turns: int = 3000) -> None:
@@ -110,30 +115,38 @@ def long_run(turns: int = 3000) -> None:
     figure("The last against the first", last / first, "x", at_most=1.25, wrong=wrong)
 
 
-def six_facts(first_token: float) -> None:
+def six_facts() -> None:
     """What batching is worth. The script decides it here: `abreast probe` measures whether a model does it."""
     facts = [lookup(f"fact {number}", 100) for number in range(6)]
-    with Peer(DRIVER) as peer:
-        together = peer.play([facts], first_token=first_token)
-        apart = peer.play([[fact] for fact in facts], first_token=first_token)
-    heading(f"Six facts of 100 ms each and the answer, at {first_token:g} s to first token")
-    figure("In one turn", together.wall, "s", wrong=together.wrong)
-    figure("In six turns", apart.wall, "s", wrong=apart.wrong)
+    plans = {"In one turn": [facts], "In six turns": [[fact] for fact in facts]}
+    first_tokens = (1.5, 4.0)
+
+    def play(turns, first_token):
+        with Peer(DRIVER) as peer:
+            return peer.play(turns, first_token=first_token)
+
+    with ThreadPoolExecutor(4) as pool:  # They do little but wait.
+        plays = {(name, wait): pool.submit(play, plans[name], wait) for wait in first_tokens for name in plans}
+    for wait in first_tokens:
+        heading(f"Six facts of 100 ms each and the answer, at {wait:g} s to first token")
+        for name in plans:
+            played = plays[name, wait].result()
+            figure(name, played.wall, "s", wrong=played.wrong)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["peers", "long", "facts"], help="peers, long or facts")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
-    parser.add_argument("--deep", nargs="*", choices=PEERS, default=PEERS, help="the peers that play 300 turns")
+    parser.add_argument("--deep", nargs="*", choices=PEERS, default=["langchain"], help="peers to play 300 turns")
+    parser.add_argument("--stream", action="store_true", help="have the peers stream too")
     options = parser.parse_args()
     if "peers" in options.parts:
-        compare(options.peers, options.deep)
+        compare(options.peers, options.deep, options.stream)
     if "long" in options.parts:
         long_run()
     if "facts" in options.parts:
-        six_facts(1.5)
-        six_facts(4.0)
+        six_facts()
     save("agent")
 
 
