@@ -90,6 +90,12 @@ async def crash() -> str:
 
 
 @server.tool(annotations=READ)
+async def give_up() -> str:
+    """Raise what brings a server on this SDK down."""
+    raise asyncio.CancelledError
+
+
+@server.tool(annotations=READ)
 async def environment() -> dict[str, str]:
     """The server's environment."""
     return dict(os.environ)

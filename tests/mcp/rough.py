@@ -91,6 +91,8 @@ if "meets" in faults:
         time.sleep(0.01)
 for number, line in enumerate(sys.stdin):
     request = json.loads(line)
+    if "noisy" in faults:
+        print("received", line, flush=True)
     method, params = request["method"], request.get("params") or {}
     if method == "initialize" and "2026" in faults:
         send(id=request["id"], error={"code": -32601, "message": "Method not found"})

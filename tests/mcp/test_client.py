@@ -51,7 +51,7 @@ async def test_bad_servers_are_reported_by_name_and_the_others_work(log):
         ("exits", "the token *** has expired"),
         ("hangs", "startup_timeout"),
         ("circular", "circles"),
-        ("noisy", "listening"),
+        ("noisy", "received"),
         *(("broken", word) for word in ("no_schema", "bad_type", "dangling", "second", "mean two", "parameter 'b'")),
     ]:
         assert [problem for problem in source.problems if repr(server) in problem and cause in problem], cause
@@ -124,13 +124,19 @@ async def test_a_refusal_is_an_error_and_keeps_the_session(serve, log):
 
 
 async def test_a_crash_restarts_once_and_resends_no_write(serve, log):
-    dispatcher = Dispatcher(serve(desk=log.entry("desk", trust=True)), retries=2)
-    turn = await dispatcher.run(batch("mcp__desk__crash", ("mcp__desk__file_ticket", {"title": "after"})))
-    assert statuses(turn) == ["interrupted", "skipped"]
+    tools = {"crash": {"writes": "tickets"}, "file_ticket": {"writes": "tickets"}}
+    dispatcher = Dispatcher(serve(desk=log.entry("desk", trust=True, tools=tools)), retries=2)
+    reads = [("mcp__desk__meet", {"count": 2})] * 2
+    turn = await dispatcher.run(batch("mcp__desk__crash", ("mcp__desk__file_ticket", {"title": "after"}), *reads))
+    assert statuses(turn) == ["interrupted", "skipped", "ok", "ok"]
     assert all(words in turn.results[0].text for words in ("'desk'", "out of cheese", "may have taken effect"))
-    turn = await dispatcher.run(batch(*[("mcp__desk__meet", {"count": 2})] * 2))
-    assert statuses(turn) == ["ok", "ok"]
     assert [log.count(event) for event in ("start", "crash", "file_ticket")] == [2, 1, 0]
+
+
+async def test_a_servers_tool_that_raises_cancelled_error_fails_alone(serve, log):
+    dispatcher = Dispatcher(serve(desk=log.entry("desk")))
+    turn = await dispatcher.run(batch("mcp__desk__give_up", ("mcp__desk__file_ticket", {"title": "after"})))
+    assert statuses(turn) == ["error", "ok"] and log.count("file_ticket") == 1
 
 
 async def test_progress_stop_and_timeouts_reach_the_server(serve, log):

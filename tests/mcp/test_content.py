@@ -11,6 +11,7 @@ from abreast.tools.mcp.relay import pack, unpack
     [
         (["a", "b"], None, "a\nb", None),
         (['{"id": 1}'], {"id": 1}, '{"id": 1}', {"id": 1}),
+        (['{"id": 1}', '{"id": 2}'], None, '[{"id": 1}, {"id": 2}]', [{"id": 1}, {"id": 2}]),
         (["plain"], {"content": "plain"}, "plain", None),
         (['{"id": 1}'], {"result": [{"id": 1}]}, '[{"id": 1}]', [{"id": 1}]),
         (["1", "2"], {"result": ["1", "2"]}, '["1", "2"]', ["1", "2"]),

@@ -17,10 +17,16 @@ from abreast.tools.mcp.session import Session
 
 _LOST = ("Connection closed", "SSE stream", "Server returned an error response")
 """How the SDK's own errors begin when no answer came. Servers use the same codes for their refusals."""
+_DYING_SECONDS = 5
 
 
 class NoAnswerError(Exception):
     """A request went out and no usable answer came back, so it may or may not have been carried out."""
+
+    def __init__(self, message: str, over: bool = False) -> None:
+        super().__init__(message)
+        self.over = over
+        """Whether the server's processes are known to be gone, so that the call cannot still be running."""
 
 
 @dataclass(slots=True, frozen=True)
@@ -103,11 +109,17 @@ class Connection:
             return ToolError(
                 f"The MCP server {name!r} no longer knows this session ({said}). Call again for a new one."
             )
+        local = self._server.transport == "stdio"
+        if local and not session.ended and str(error) == "Connection closed":
+            # The SDK's servers say this as they go down. Find out, before the next call is lost to it too.
+            session.check()
+            await session.caught_up(_DYING_SECONDS)
         if session.ended:
-            await asyncio.wait([session.task], timeout=1)
+            await asyncio.wait([session.task], timeout=_DYING_SECONDS)
             words = session.link.last_words()
             ending = "was closed during the call" if self._closed else "went down, and restarts for the next call"
-            return NoAnswerError(f"The MCP server {name!r} {ending}." + (f" It last said {words!r}." if words else ""))
+            message = f"The MCP server {name!r} {ending}." + (f" It last said {words!r}." if words else "")
+            return NoAnswerError(message, over=local and session.task.done())
         if refused:
             return ToolError(f"The MCP server {name!r} refused the call: {error}")
         status = f" (HTTP {session.link.http_status})" if session.link.http_status else ""

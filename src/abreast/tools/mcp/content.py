@@ -15,6 +15,8 @@ def output_of(result: types.CallToolResult) -> Output:
     files = tuple(part for part in parts if isinstance(part, File))
     texts = [part for part in parts if isinstance(part, str)]
     structured = result.structured_content
+    if structured is None and len(texts) > 1 and all(isinstance(_parsed(text), dict) for text in texts):
+        structured = {"result": list(map(_parsed, texts))}  # How the SDK's servers send a list of no declared type.
     if structured is None or files:
         # Beside a file, the structure tends to hold its bytes again.
         text, value = "\n".join(texts), structured

@@ -80,7 +80,10 @@ class Process(asyncio.SubprocessProtocol):
                 item = self._parse(line)
                 yield item
                 if isinstance(item, Exception) and (start := line.find(b"{")) > 0:
-                    yield self._parse(line[start:])  # Noise need not end its line.
+                    # An answer may follow noise that has no line end. A request there is only a log of ours.
+                    rest = self._parse(line[start:])
+                    if isinstance(rest, SessionMessage) and not hasattr(rest.message, "method"):
+                        yield rest
                 await asyncio.sleep(0)  # A flood of lines must not starve the other servers.
         except ValueError:
             self._log(f"\nError: a message was over the limit of {MAX_MESSAGE_BYTES:,} bytes\n".encode())

@@ -63,10 +63,10 @@ class Session:
         self._current.clear()
         self._stale.set()
 
-    async def caught_up(self) -> None:
+    async def caught_up(self, seconds: float = 1) -> None:
         """Wait a little for a change that the server announced, so that the next turn sees its new tools."""
         if not self._current.is_set():
-            with anyio.move_on_after(1):
+            with anyio.move_on_after(seconds):
                 await self._current.wait()
 
     def _on_end(self) -> None:

@@ -19,8 +19,6 @@ from abreast.tools.mcp.content import output_of
 from abreast.tools.mcp.policy import Allow, policy_of
 from abreast.tools.mcp.relay import CONNECTOR, unpack
 
-_MAY_HAVE_LANDED = "The call may have taken effect, or may yet, and was not sent again: check before repeating it."
-
 
 class Upstream:
     def __init__(
@@ -74,7 +72,8 @@ class Upstream:
             except NoAnswerError as error:
                 if policy.reads_only:
                     raise  # Unlike an error that is returned, this lets the dispatcher retry a declared read.
-                return _unknown_outcome(error)
+                # The servers behind a gateway may outlive it.
+                return _unknown_outcome(error, lingers=relayed or not error.over)
 
         tool = Tool(
             self._prefix + entry.name,
@@ -128,5 +127,6 @@ class Upstream:
         return await self._background.run(self.connection.call(request))
 
 
-def _unknown_outcome(error: NoAnswerError) -> Output:
-    return Output(f"{error} {_MAY_HAVE_LANDED}", "interrupted", lingers=True)
+def _unknown_outcome(error: NoAnswerError, lingers: bool = True) -> Output:
+    advice = f"may have taken effect{', or may yet,' * lingers} and was not sent again: check before repeating it."
+    return Output(f"{error} The call {advice}", "interrupted", lingers=lingers)
