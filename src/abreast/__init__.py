@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from abreast.agent import Agent as Agent
     from abreast.audit import partition as partition
     from abreast.audit import same_turn as same_turn
+    from abreast.core.calls import Ask as Ask
     from abreast.core.calls import Call as Call
     from abreast.core.calls import File as File
     from abreast.core.calls import Image as Image
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
     from abreast.dispatch.dispatcher import Dispatcher as Dispatcher
     from abreast.dispatch.hooks import Deny as Deny
     from abreast.dispatch.turn import Turn as Turn
+    from abreast.fanout import Caps as Caps
+    from abreast.fanout import Ceiling as Ceiling
+    from abreast.fanout import Fanout as Fanout
+    from abreast.fanout import Job as Job
+    from abreast.fanout import Owner as Owner
+    from abreast.fanout import delegation as delegation
     from abreast.tools.mcp import mcp_servers as mcp_servers
     from abreast.tools.shell import shell_effects as shell_effects
     from abreast.tools.workspace import workspace as workspace
@@ -31,19 +38,26 @@ if TYPE_CHECKING:
 _HOMES = {
     "AbreastError": "core.errors",
     "Agent": "agent",
+    "Ask": "core.calls",
     "Budget": "dispatch.budget",
     "Call": "core.calls",
+    "Caps": "fanout",
+    "Ceiling": "fanout",
     "Deny": "dispatch.hooks",
     "Dispatcher": "dispatch.dispatcher",
     "Effects": "core.effects",
+    "Fanout": "fanout",
     "File": "core.calls",
     "Image": "core.calls",
+    "Job": "fanout",
     "Output": "core.calls",
+    "Owner": "fanout",
     "Result": "core.calls",
     "Tool": "core.tools",
     "ToolError": "core.errors",
     "Turn": "dispatch.turn",
     "current_call": "dispatch.context",
+    "delegation": "fanout",
     "mcp_servers": "tools.mcp",
     "partition": "audit",
     "repair": "wire.repair",
