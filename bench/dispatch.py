@@ -52,8 +52,8 @@ def play_all(peer: Peer, settings: tuple[str, ...] = ("default", "safe")) -> dic
 
 def waiting(peers: dict[str, Peer]) -> None:
     ours = play_all(peers["abreast"], ("default",))
-    # These turns are nearly all sleep, so two peers at a time do not hold each other up.
-    with ThreadPoolExecutor(2) as pool:
+    # These turns are nearly all sleep, so three peers at a time barely hold each other up.
+    with ThreadPoolExecutor(3) as pool:
         theirs = dict(zip(PEERS, pool.map(play_all, [peers[name] for name in PEERS]), strict=True))
     for title, workload in WORKLOADS.items():
         limit, played = workload.critical_path * 1000, ours[title, "default"]
