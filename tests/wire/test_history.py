@@ -9,13 +9,15 @@ from itertools import chain
 import anthropic
 import pytest
 from google.genai import types
+from openai.types.responses import ResponseInputItemParam
+from pydantic import TypeAdapter
 
 from abreast import Dispatcher, repair, testing, tool, wire
 from abreast.core.calls import Image, Result
 from abreast.core.errors import InputError
 from abreast.testing import Refused, Say, Use, check_history
+from abreast.wire.formats.content import NO_RESULT
 from abreast.wire.history import read_history
-from abreast.wire.pairing import NO_RESULT
 from abreast.wire.repair import repair_with_changes
 from tests.wire.support import answered, reply_of
 
@@ -186,6 +188,77 @@ def test_a_turn_that_was_taken_apart_is_joined(format):
     key = BLOCKS.get(format, "tool_calls")
     halves = [{**message, key: [block]} for block in message[key]]
     assert repair([user(format), *halves, *apart(format, results)]) == [user(format), message, *results]
+
+
+@every_format
+def test_results_are_put_in_the_order_of_their_calls(format):
+    asked, results = turn(format, 1, ["x", "y", "z"])
+    key = BLOCKS.get(format)
+    backwards = [{**results[0], key: results[0][key][::-1]}] if key else results[::-1]
+    assert repair([user(format), *asked, *backwards]) == [user(format), *asked, *results]
+    signed = [user(format), *asked, *backwards, *chain(*turn(format, 2, ["w"], reasoning="Hm."))]
+    assert (repair(signed) == signed) == (format in ("anthropic", "bedrock"))
+
+
+@every_format
+def test_an_earlier_result_sent_again_does_not_answer_a_turn_that_reuses_its_id(format):
+    first, second = turn(format, 1, ["sh_1"]), turn(format, 2, ["sh_1"])
+    history = [user(format), *chain(*first), *second[0], *first[1], *second[1]]
+    assert pairs(history) == pairs(repair(history)) == {"1.0": "<1.0>", "2.0": "<2.0>"}
+
+
+@pytest.mark.parametrize("format", ["openai-chat", "gemini"])
+def test_a_late_result_finds_its_turn_by_name_when_the_id_was_reused(format):
+    first, second = turn(format, 1, ["x"]), json.loads(json.dumps(turn(format, 2, ["x"])).replace('"f"', '"g"'))
+    late = [{**first[1][0], "name": "f"}] if format == "openai-chat" else first[1]
+    history = [user(format), *first[0], user(format), *second[0], *late, *second[1]]
+    assert pairs(history) == pairs(repair(history)) == {"1.0": "<1.0>", "2.0": "<2.0>"}
+
+
+@pytest.mark.parametrize("id", ["call_1__thought__" + "s" * 300, f"functions.{'f' * 60}:0"], ids=["signed", "kimi"])
+def test_a_long_id_that_carries_meaning_is_kept(id):
+    history = [user("openai-chat"), *chain(*turn("openai-chat", 1, [id]))]
+    assert id in str(history) and repair(history) == history
+
+
+@pytest.mark.parametrize(
+    "message", [{"role": "assistant", "content": None, "refusal": "No."}, {"role": "system", "content": "Be brief."}]
+)
+def test_chat_without_calls_is_not_taken_for_anthropic(message):
+    history = [
+        message,
+        {"role": "user", "content": [{"type": "text", "text": "a"}]},
+        {"role": "assistant", "content": ""},
+    ]
+    assert repair(history) == history
+
+
+@pytest.mark.parametrize("format", ["openai-chat", "openai-responses"])
+def test_half_a_call_is_set_aside_unless_it_was_answered(format):
+    asked, results = json.loads(json.dumps(turn(format, 1, ["x"])).replace('1.0\\"}', ""))
+    assert repair(asked + results) == asked + results
+    message = repair(asked)[0]
+    function = message["tool_calls"][0]["function"] if format == "openai-chat" else message
+    assert json.loads(function["arguments"]).keys() == {"_not_run", "_received"}
+
+
+@pytest.mark.parametrize(
+    "kind", ["shell_call", "apply_patch_call", "computer_call", "tool_search_call", "mcp_approval_request"]
+)
+def test_a_built_in_request_that_was_left_open_is_answered(kind):
+    (call,), results = turn("openai-responses", 1, ["x"])
+    request = {"type": kind, "id": "item", "call_id": "y", "execution": "client"}
+    mended = repair([call, request, *results])
+    assert mended[:2] == [call, request] and mended[3:] == results
+    TypeAdapter(ResponseInputItemParam).validate_python(mended[2])
+    assert mended[2].get("call_id", "y") == "y" and mended[2].get("approval_request_id", "item") == "item"
+    assert repair_with_changes(mended) == (mended, [])
+    assert len(repair([*mended, request])) == 6
+
+
+def test_a_shell_call_that_the_server_runs_gets_no_answer():
+    history = [{"type": "shell_call", "call_id": "y", "environment": {"type": "container_reference"}}]
+    assert repair(history) == history
 
 
 def test_gemini_without_ids_pairs_by_name_then_position():

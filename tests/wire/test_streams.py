@@ -146,6 +146,7 @@ def test_only_a_closing_usage_chunk_stands_in_for_a_finish_reason():
     usage = {"usage": {"prompt_tokens": 1}}
     call, closing = chunk(delta(0, "x", "f", A)), {**chunk(content=""), **usage}
     assert reply_of([call, closing]).stop_reason == "tool_calls"
+    assert reply_of([call, {"choices": [], **usage}]).stop_reason == "error"
     assert reply_of([{**call, **usage}]).stop_reason == "error"
     assert reply_of([{**call, **usage}, closing]).stop_reason == "error"
     assert reply_of([chunk(delta(0, "x", "f", A[:3])), closing]).stop_reason == "error"

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from abreast import testing, wire
+from abreast import Budget, Dispatcher, testing, tool, wire
 from abreast.core.calls import Call, File, Image, Result
 from abreast.core.errors import InputError
+from abreast.dispatch.spills import Spills
 from abreast.testing import Say, Use, check_history
 from tests.wire.support import answered, read_again, reply_of
 
@@ -44,10 +45,59 @@ def test_blank_and_ill_formed_results_are_accepted(format, status, text):
 
 
 @every_format
-def test_a_file_that_the_provider_would_refuse_is_named_instead(format):
-    files = (File(b"x", "application/zip", "a.zip"), Image(bytes(20_000_001)))
-    sent = wire.dumps(rendered(format, Result("x", "f", "ok", "", files=files)))
-    assert "a.zip" in sent and "takes at most" in sent and len(sent) < 1000
+@pytest.mark.parametrize(
+    ("media_type", "size", "why"), [("application/zip", 1, "does not take it"), ("image/png", 14_000_001, "at most")]
+)
+def test_a_file_that_the_provider_would_refuse_is_named_instead(format, media_type, size, why):
+    sent = wire.dumps(rendered(format, Result("x", "f", "ok", "", files=(File(bytes(size), media_type, "mine"),))))
+    assert "mine" in sent and why in sent and len(sent) < 1000
+
+
+def png(height):
+    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 1440, height)
+
+
+def jpeg(height):
+    return b"\xff\xd8\xff\xe0\0\4ab\xff\xc2" + struct.pack(">HBHH", 11, 8, height, 1440)
+
+
+@pytest.mark.parametrize("format", ["anthropic", "bedrock"])
+@pytest.mark.parametrize("image", [png, jpeg])
+@pytest.mark.parametrize("height", [8000, 8001])
+def test_a_screenshot_that_is_too_tall_is_named_instead(format, image, height):
+    sent = wire.dumps(rendered(format, Result("x", "f", "ok", "", files=(Image(image(height)),))))
+    assert ("8,000 pixels" in sent, '"source"' in sent) == (height > 8000, height <= 8000)
+
+
+@every_format
+def test_an_image_goes_under_the_type_that_its_bytes_show(format):
+    sent = wire.dumps(rendered(format, Result("x", "f", "ok", "", files=(Image(jpeg(1)),))))
+    assert "jpeg" in sent and "png" not in sent
+
+
+@every_format
+@pytest.mark.parametrize(
+    ("media_type", "size", "fit"), [("image/png", 3, 20), ("application/pdf", 3, 5), ("image/png", 3_000_000, 4)]
+)
+def test_a_turn_sends_only_so_many_files(format, media_type, size, fit):
+    reply = reply_of(testing.response(format, [Use("f")] * 24))
+    result = Result("x", "f", "ok", "", files=(File(b"xyz".ljust(size), media_type),))
+    sent = wire.dumps(wire.render(reply, [result] * 24))
+    assert (sent.count("eHl6"), sent.count("no room for it")) == (fit, 24 - fit)
+
+
+@every_format
+async def test_notes_on_files_count_toward_the_budget(format, tmp_path):
+    @tool(read_only=True)
+    async def f():
+        return ["x" * 1000, *[File(b"x", "application/" + "y" * 99, "z" * 99)] * 1000]
+
+    dispatcher = Dispatcher([f], budget=Budget(1000, 1500), spills=Spills(tmp_path))
+    turn = await dispatcher.run(testing.response(format, [Use("f")] * 2))
+    texts = [
+        result.text for result in check_history(format, [wire.user_message(format, "go"), *turn.messages])[-1].results
+    ]
+    assert sum(map(len, texts)) <= 1500 and all("Nor are 999 more" in text for text in texts)
 
 
 def test_files_go_where_the_model_takes_them():

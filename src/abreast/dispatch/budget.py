@@ -6,6 +6,7 @@ from abreast.core.calls import Result
 from abreast.core.errors import DeclarationError
 from abreast.dispatch.previews import Preview, first_lines, well_formed
 from abreast.dispatch.spills import READ_OUTPUT, Spills
+from abreast.wire.formats.files import MAX_NOTE
 
 MIN_RESULT = 300
 """No result is cut to fewer characters than this, so there is always room to say that it is cut."""
@@ -34,12 +35,18 @@ def fit(
 ) -> list[Result]:
     """The results within the budget, with room for `reserve` characters after the last. Changed ones are copies."""
     results = [result if result.text.isascii() else _mended(result) for result in results]
-    cap = min(budget.cap, _share([len(result.text) for result in results], budget.per_turn - reserve))
-    fitted = [result if len(result.text) <= cap else _cut(result, cap, spills, conversation) for result in results]
-    last_cap = max(budget.per_result - reserve, MIN_RESULT)
-    if fitted and len(fitted[-1].text) > last_cap:
-        fitted[-1] = _cut(fitted[-1], last_cap, spills, conversation)
-    return fitted
+    cap = min(budget.cap, _share([len(result.text) + _added(result) for result in results], budget.per_turn - reserve))
+    for at, result in enumerate(results):
+        room = min(cap, budget.per_result - reserve) if result is results[-1] else cap
+        room = max(room - _added(result), MIN_RESULT)
+        if len(result.text) > room:
+            results[at] = _cut(result, room, spills, conversation)
+    return results
+
+
+def _added(result: Result) -> int:
+    """Room for the wire to name the files that it cannot send."""
+    return MAX_NOTE if result.files else 0
 
 
 def _mended(result: Result) -> Result:

@@ -10,6 +10,7 @@ from abreast.wire.data import SURROGATE, clean, to_json
 
 MAX_ARGUMENT_DEPTH = 100
 _TOO_DEEP = f"they nest more than {MAX_ARGUMENT_DEPTH} deep"
+_NOT_FINITE = "a number is not finite"
 _EXCERPT = 500
 
 CUT_OFF = "The arguments were cut off before their end, so the call did not run. Send it again, in parts if it is long."
@@ -17,7 +18,15 @@ NAMELESS = "The call arrived without a tool name, so it did not run. Send it aga
 
 _PROBLEM, _RECEIVED = "_not_run", "_received"
 _STAND_IN = f'{{"{_PROBLEM}":'
-_decode = json.JSONDecoder().decode
+
+
+def _finite(text: str) -> float:
+    if not isfinite(number := float(text)):
+        raise ValueError(_NOT_FINITE)
+    return number
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def read_arguments(raw: Any) -> tuple[Arguments, str | None]:
@@ -30,7 +39,7 @@ def read_arguments(raw: Any) -> tuple[Arguments, str | None]:
             return {}, _malformed("they are not a JSON object")
         if _PROBLEM in value and _RECEIVED in value:
             return {}, str(value[_PROBLEM])
-        return _checked_copy(value, 1), None
+        return value if isinstance(raw, str) and _is_harmless(raw) else _checked_copy(value, 1), None
     except json.JSONDecodeError as error:
         ran_out = error.pos >= len(raw.rstrip()) or error.msg.startswith("Unterminated")
         return {}, CUT_OFF if ran_out else _malformed(f"{error.msg.removesuffix(' at')} at character {error.pos}")
@@ -42,7 +51,11 @@ def read_arguments(raw: Any) -> tuple[Arguments, str | None]:
 
 def free_text_arguments(text: Any) -> Any:
     """The raw arguments of a custom tool's call, whose input is text rather than JSON."""
-    return text if isinstance(text, str) and text.startswith(_STAND_IN) else {"input": text}
+    return text if isinstance(text, str) and is_stand_in(text) else {"input": text}
+
+
+def is_stand_in(text: str) -> bool:
+    return text.startswith(_STAND_IN)
 
 
 def stand_in(raw: Any, problem: str) -> Arguments:
@@ -54,9 +67,9 @@ def stand_in(raw: Any, problem: str) -> Arguments:
         text = raw if isinstance(raw, str) else to_json(raw)
     except (RecursionError, TypeError, ValueError):
         text = ""
-    if text.startswith(_STAND_IN):  # a message that is read again
+    if is_stand_in(text):  # a message that is read again
         with suppress(ValueError, KeyError, RecursionError):
-            return {_PROBLEM: problem, _RECEIVED: str(_decode(text)[_RECEIVED])}
+            return {_PROBLEM: problem, _RECEIVED: str(_DECODER.decode(text)[_RECEIVED])}
     return {_PROBLEM: problem, _RECEIVED: clean(text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]} [...]")}
 
 
@@ -69,7 +82,13 @@ def _parse(text: str) -> Any:
         return None
     if not text.isascii() and SURROGATE.search(text):  # a stream may part the two halves of one character
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-    return _decode(text)
+    return _DECODER.decode(text)
+
+
+def _is_harmless(text: str) -> bool:
+    """Whether JSON text plainly holds no surrogate and no deep nesting, so that its value need not be walked."""
+    shallow = len(text) <= 2 * MAX_ARGUMENT_DEPTH or text.count("{") + text.count("[") <= MAX_ARGUMENT_DEPTH
+    return shallow and text.isascii() and "\\u" not in text
 
 
 def _checked_copy(value: Any, depth: int) -> Any:
@@ -79,7 +98,7 @@ def _checked_copy(value: Any, depth: int) -> Any:
             raise ValueError("a string holds half of a surrogate pair")
     elif kind is float:
         if not isfinite(value):
-            raise ValueError("a number is not finite")
+            raise ValueError(_NOT_FINITE)
     elif kind is dict or kind is list:
         if depth > MAX_ARGUMENT_DEPTH:
             raise ValueError(_TOO_DEEP)

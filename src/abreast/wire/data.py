@@ -4,6 +4,7 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import cache
 from types import SimpleNamespace
@@ -39,6 +40,8 @@ def plain(value: Any) -> Any:
         return plain(dict(value))
     if isinstance(value, list):
         return plain(list(value))
+    if is_dataclass(kind):
+        return {name: plain(getattr(value, name)) for name in kind.__dataclass_fields__}
     return plain(vars(value)) if kind is SimpleNamespace else value
 
 

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from abreast.core.calls import Call, Result
 from abreast.wire.formats.base import Format
-from abreast.wire.pairing import NO_RESULT, Answer, Pairing, reading_history
+from abreast.wire.formats.content import NO_RESULT
+from abreast.wire.pairing import Answer, Pairing, reading_history
 from abreast.wire.reply import FormatName
 
 

@@ -11,11 +11,12 @@ from abreast.core.errors import InputError
 from abreast.wire.data import SHAPE_ERRORS, Data, describe, plain
 from abreast.wire.formats import format_named
 from abreast.wire.formats.base import Format, Role
+from abreast.wire.formats.content import NO_RESULT
 from abreast.wire.identity import aliases
 from abreast.wire.recognition import agreed_format, format_of_message
 from abreast.wire.reply import FormatName, Message
 
-NO_RESULT = "No result was recorded; it may have run. Check its effects before you repeat it."
+_CHAT_PARTS = ("image_url", "input_audio", "file", "refusal")
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +39,8 @@ class Slot:
     at: int
     holder: Data
     answer: Answer | None = None
+    namesake: "Slot | None" = None
+    """The latest call of an earlier turn that had the same id."""
 
 
 @dataclass(slots=True)
@@ -170,7 +173,10 @@ class Pairing:
             del self._waiting[key]
         waiting: dict[object, deque[Slot]] = {}
         for slot in slots:
-            for key in self._keys_of_slot(slot):
+            keys = self._keys_of_slot(slot)
+            if isinstance(keys[0], str) and (earlier := self._waiting.get(keys[0])) is not None:
+                slot.namesake = earlier[-1] if earlier else self._latest[keys[0]]
+            for key in keys:
                 if key in waiting:
                     waiting[key].append(slot)
                 else:
@@ -195,6 +201,9 @@ class Pairing:
         keys = self._keys_of_answer(answer)
         for key in keys:
             queue = self._waiting.get(key)
+            if queue and (earlier := self._named_instead(queue[0], answer)):
+                earlier.answer, answer.slot = answer, earlier
+                return True
             while queue:
                 self._latest[key] = slot = queue.popleft()
                 if slot.answer is None:
@@ -204,17 +213,28 @@ class Pairing:
                 return self._supersede(self._latest[key], answer)
         return False
 
+    def _named_instead(self, slot: Slot, answer: Answer) -> Slot | None:
+        """The earlier, unanswered call with this one's id, if the result bears the name of that one alone."""
+        earlier, name = slot.namesake, answer.holder.get("name")
+        if not (earlier and name and answer.ids) or earlier.answer:
+            return None
+        function_of = self.format.function_of
+        return (
+            earlier if function_of(earlier.holder).get("name") == name != function_of(slot.holder).get("name") else None
+        )
+
     def _supersede(self, slot: Slot, answer: Answer) -> bool:
-        """A second result for one call counts only if the first was a note of absence."""
+        """A second result for one call counts only if the first was a note of absence, or an earlier turn's again."""
         first = slot.answer
         assert first is not None
         earlier, later = self.format.read_result(first.holder), self.format.read_result(answer.holder)
+        old = slot.namesake and slot.namesake.answer
         if later == earlier or later[0] == NO_RESULT:
             answer.redundant = True
-        elif earlier[0] == NO_RESULT:
-            first.slot, first.redundant = None, True
+        elif earlier[0] == NO_RESULT or (old and earlier == self.format.read_result(old.holder)):
+            first.slot, first.redundant = None, earlier[0] == NO_RESULT
             slot.answer, answer.slot = answer, slot
-        return answer.redundant or first.redundant
+        return answer.redundant or answer.slot is slot
 
 
 def _as_message(message: Any, at: int) -> Message:
@@ -227,7 +247,12 @@ def _as_message(message: Any, at: int) -> Message:
 
 
 def _format_of_text(messages: list[Message]) -> FormatName:
-    return "anthropic" if any(isinstance(message.get("content"), list) for message in messages) else "openai-chat"
+    """Chat takes every history of plain text that Anthropic does, and more."""
+    blocks = [block for message in messages if isinstance(content := message.get("content"), list) for block in content]
+    only_chat = any(message.get("role") in ("system", "developer") or len(message) > 2 for message in messages) or any(
+        isinstance(block, dict) and block.get("type") in _CHAT_PARTS for block in blocks
+    )
+    return "anthropic" if blocks and not only_chat else "openai-chat"
 
 
 @contextmanager

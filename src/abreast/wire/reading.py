@@ -75,6 +75,12 @@ def _failed(format: FormatName | None, error: str) -> Reply:
     return Reply(format or "openai-chat", [], [], stop_reason="error", error=error)
 
 
+def _with_error(reply: Reply, error: str | None) -> Reply:
+    if error is not None:
+        reply.stop_reason, reply.error = "error", error
+    return reply
+
+
 def read(response: Any, format: FormatName | None = None) -> Reply:
     """Read a whole response, an assistant message or a list of Responses items. The response is left unchanged."""
     if format is not None:
@@ -82,9 +88,10 @@ def read(response: Any, format: FormatName | None = None) -> Reply:
     try:
         data = plain(response)
         found = _format_of(data, format)
+        error = _error_in(data) if isinstance(data, dict) else None
         if found is not None:
-            return format_named(found).read(data)
-        if isinstance(data, dict) and (error := _error_in(data)):
+            return _with_error(format_named(found).read(data), error)
+        if error:
             return _failed(format, error)
     except InputError:
         raise
@@ -181,6 +188,4 @@ class Assembler:
             return _failed(format.name, str(refused))
         except SHAPE_ERRORS as malformed:
             return _failed(format.name, error or f"The stream was malformed ({describe(malformed)}).")
-        if error is not None:
-            reply.stop_reason, reply.error = "error", error
-        return reply
+        return _with_error(reply, error)

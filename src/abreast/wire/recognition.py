@@ -44,7 +44,7 @@ def is_event(data: Data) -> bool:
 
 def format_of_response(response: Data) -> FormatName | None:
     """The format of a response or message. None if it is neither, or text that several formats would take."""
-    if "choices" in response:
+    if "choices" in response or is_choice(response):
         return "openai-chat"
     if isinstance(output := response.get("output"), dict) and "message" in output:
         return "bedrock"
@@ -54,6 +54,10 @@ def format_of_response(response: Data) -> FormatName | None:
         return "gemini"
     refuse_ollama(response)
     return format_of_message(response) or ("anthropic" if "stop_reason" in response and "content" in response else None)
+
+
+def is_choice(data: Data) -> bool:
+    return "finish_reason" in data and "message" in data
 
 
 def format_of_message(message: Data) -> FormatName | None:

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal
 
 from abreast.core.calls import Result
+from abreast.wire.arguments import is_stand_in, read_arguments, stand_in
 from abreast.wire.data import Data, scrub
+from abreast.wire.formats.base import FREEFORM
+from abreast.wire.formats.content import NO_RESULT
 from abreast.wire.identity import unique_id
-from abreast.wire.pairing import NO_RESULT, Answer, Pairing, Slot, Span, reading_history
+from abreast.wire.pairing import Answer, Pairing, Slot, Span, reading_history
 from abreast.wire.reply import FormatName, Message
 
 ChangeKind = Literal["answered", "moved", "joined", "renamed", "rekeyed", "quoted", "removed", "cleaned"]
@@ -61,11 +65,16 @@ class _Repair:
             if span.role == "assistant":
                 self._remove_blanks(span)
                 self._mend_ids(span, taken if self._format.ids_unique_in_history else set())
+                self._mend_arguments(span)
+        owed = self._format.owed(self._pairing.messages)
         for span in self._pairing.spans:
             if span.role != "tool":
                 self._emit_quotes()
             if span.role == "assistant":
                 self._emit_turn(span)
+                for at in filter(owed.__contains__, range(span.start, span.end)) if owed else ():
+                    self._note("answered", at, f"added the missing {owed[at]['type']}", touches=False)
+                    self._emit(owed[at], None)
             else:
                 self._emit_other(span.start)
         self._emit_quotes()
@@ -107,6 +116,16 @@ class _Repair:
                     slot.holder[format.id_key] = id
             if slot.answer:
                 self._rekey(slot, slot.answer, id)
+
+    def _mend_arguments(self, span: Span) -> None:
+        """A crash leaves half a call, which many servers refuse. Where a result follows, the history was accepted."""
+        for slot in span.slots:
+            if slot.answer is None:
+                function = self._format.function_of(slot.holder)
+                raw = function.get(self._format.arguments_key)
+                if slot.holder.get("type") not in FREEFORM and not _is_async(slot) and (why := _fault_of(raw)):
+                    self._format.write_arguments(function, stand_in(raw, why))
+                    self._note("cleaned", slot.at, f"set aside the broken arguments of {self._label(slot)}")
 
     def _rekey(self, slot: Slot, answer: Answer, id: str | None) -> None:
         key = self._format.result_id_key
@@ -150,25 +169,32 @@ class _Repair:
         if slot.answer:
             return slot.answer.block
         self._note("answered", slot.at, f"answered {self._label(slot)}: no result was recorded", touches=False)
-        return self._format.result_block(slot.holder, Result("", "", "interrupted", NO_RESULT), None)
+        return self._format.result_block(slot.holder, Result("", "", "interrupted", NO_RESULT))
 
     def _in_place(self, span: Span, answers: list[Answer]) -> bool:
-        """Whether the provider takes these results where they lie."""
+        """Whether these results lie straight after their turn, and in its order, as some servers pair by position."""
         if not answers:
             return True
         pairing, end = self._pairing, span.end
         if not self._format.groups_results:
             while end < len(pairing.roles) and pairing.roles[end] == "tool":
                 end += 1
-            return all(span.end <= answer.at < end for answer in answers)
+            return _rising([span.end - 1, *(answer.at for answer in answers), end])
         if any(answer.at != end for answer in answers):
             return False
         blocks = self._format.blocks(pairing.messages[end])
         place = {id(block): at for at, block in enumerate(blocks)}
         places = [place[id(answer.block)] for answer in answers]
-        if self._format.ids_optional:
-            return all(earlier < later for earlier, later in pairwise(places))
-        return all(self._format.result_of(block) is not None for block in blocks[: max(places)])
+        if not _rising(places) and end > self._last_sealed:
+            return False
+        return self._format.ids_optional or all(map(self._format.result_of, blocks[: max(places)]))
+
+    @cached_property
+    def _last_sealed(self) -> int:
+        """Up to this message, a mere change of order would void a signature."""
+        format, messages = self._format, self._pairing.messages
+        sealed = (at for at, message in enumerate(messages) if any(map(format.seals_history, format.blocks(message))))
+        return max(sealed, default=-1)
 
     def _emit_other(self, at: int) -> None:
         message = self._pairing.messages[at]
@@ -213,6 +239,14 @@ class _Repair:
             self._out[-1] = ({**last, self._format.blocks_key: blocks}, None)
         else:
             self._out.append((message, None if at in self._touched else at))
+
+
+def _fault_of(raw: object) -> str | None:
+    return read_arguments(raw)[1] if isinstance(raw, str) and not is_stand_in(raw) else None
+
+
+def _rising(places: list[int]) -> bool:
+    return all(earlier < later for earlier, later in pairwise(places))
 
 
 def _is_async(slot: Slot) -> bool:

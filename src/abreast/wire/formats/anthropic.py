@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 from abreast.core.calls import Call, File, Result, Usage
 from abreast.wire.data import Data, base64, count, error_text, plain, without_nulls
 from abreast.wire.formats.base import Format
-from abreast.wire.formats.content import IMAGES_AND_PDF, PDF, blankness, replayable, shown, text_and_rest
+from abreast.wire.formats.content import blankness, replayable, shown, text_and_rest
+from abreast.wire.formats.files import IMAGES_AND_PDF, PDF, FileRules
 from abreast.wire.reply import Reply, StopReason
 
-MAX_FILE_BYTES = 3_750_000  # 5 MB in base64
+MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64
+MAX_PIXELS = 8000
 
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _THINKING = ("thinking", "redacted_thinking")
@@ -62,8 +64,11 @@ class Anthropic(Format):
     def tools(self, declarations: list[tuple[Data, Data]]) -> list[Data]:
         return [{**head, "input_schema": schema} for head, schema in declarations]
 
-    def result_block(self, holder: Data, result: Result, model: str | None) -> Data:
-        text, files = shown(result, IMAGES_AND_PDF, MAX_FILE_BYTES)
+    def file_rules(self, model: str) -> FileRules:
+        return FileRules(IMAGES_AND_PDF, MAX_IMAGE_BYTES, max_pixels=MAX_PIXELS)
+
+    def result_block(self, holder: Data, result: Result) -> Data:
+        text, files = shown(result), result.files
         content = [self.text_block(text), *map(_file_block, files)] if files else text
         block = {"type": "tool_result", "tool_use_id": holder["id"], "content": content}
         if result.status != "ok":
@@ -76,9 +81,12 @@ class Anthropic(Format):
         return {"type": "tool_use", "id": call.id, "name": call.name, "input": plain(call.arguments)}
 
     def is_bound(self, reply: Reply, block: Data, later: list[Data]) -> bool:
-        # A signature covers all that comes before it, and code on the server waits for the call that it made.
+        # Code on the server waits for the call that it made.
         from_code = block.get("caller", {}).get("type", "direct") != "direct"
-        return from_code or any(other.get("type") in _THINKING for other in later)
+        return from_code or any(map(self.seals_history, later))
+
+    def seals_history(self, block: Data) -> bool:
+        return block.get("type") in _THINKING
 
     def call_of(self, block: Data) -> Data | None:
         return block if block.get("type") == "tool_use" else None

@@ -9,6 +9,7 @@ from abreast.core.calls import Call, Result
 from abreast.wire.arguments import CUT_OFF, NAMELESS, free_text_arguments, read_arguments, stand_in
 from abreast.wire.data import Data, clean, plain, scrub, to_json
 from abreast.wire.formats.content import text_and_rest
+from abreast.wire.formats.files import FileRules, admitted
 from abreast.wire.identity import aliases, digest, unique_id
 from abreast.wire.reply import FormatName, Message, Reply, StopReason
 
@@ -22,7 +23,7 @@ _ROLES: dict[Any, Role] = {
     "developer": "system",
     "tool": "tool",
 }
-_FREEFORM = ("custom", "custom_tool_call")
+FREEFORM = ("custom", "custom_tool_call")
 
 
 class Format(ABC):
@@ -57,11 +58,12 @@ class Format(ABC):
         reply = self.unpack(response)
         seed = response.get("id") if isinstance(response, dict) else None
         taken: set[str] = set()
+        unfinished = not reply.ended_properly
         for message in reply.messages:
             blocks = self.blocks(message)
             for block in blocks:
                 if (holder := self.call_of(block)) is not None:
-                    cut = not reply.ended_properly and self.may_be_cut(holder, block is blocks[-1], reply)
+                    cut = unfinished and self.may_be_cut(holder, block is blocks[-1], reply)
                     reply.calls.append(self._settle(holder, len(reply.calls), taken, seed, cut))
         scrub(reply.messages)
         reply.model = clean(reply.model) if isinstance(reply.model, str) else None
@@ -100,7 +102,7 @@ class Format(ABC):
 
     def call_in(self, holder: Data, position: int, taken: set[str], seed: object) -> Call:
         function = self.function_of(holder)
-        freeform = holder.get("type") in _FREEFORM
+        freeform = holder.get("type") in FREEFORM
         raw = free_text_arguments(function.get("input")) if freeform else function.get(self.arguments_key)
         id = holder.get(self.id_key)
         if not id or not isinstance(id, str):
@@ -116,7 +118,7 @@ class Format(ABC):
             holder[self.id_key] = call.id
         function = self.function_of(holder)
         function["name"] = self.wire_name(call.name)
-        if holder.get("type") in _FREEFORM:
+        if holder.get("type") in FREEFORM:
             if call.problem:
                 function["input"] = to_json(stand_in(function.get("input"), call.problem))
             return call
@@ -151,15 +153,25 @@ class Format(ABC):
     # Results
 
     def render(self, reply: Reply, results: Sequence[Result]) -> list[Message]:
-        blocks = [
-            self.result_block(holder, result, reply.model)
-            for holder, result in zip(self.calls_in(reply.messages), results, strict=True)
-        ]
-        return self.result_messages(blocks) if blocks else []
+        has_files = any(result.files for result in results)
+        if has_files:
+            results = admitted(results, self.file_rules(reply.model or ""))
+        pairs = zip(self.calls_in(reply.messages), results, strict=True)
+        blocks = [self.result_block(holder, result) for holder, result in pairs]
+        attachments = self.attachments(reply, results, blocks) if has_files else []
+        messages = self.result_messages(blocks) if blocks else []
+        return [*messages, self.user_blocks(attachments)] if attachments else messages
 
     @abstractmethod
-    def result_block(self, holder: Data, result: Result, model: str | None) -> Data:
+    def file_rules(self, model: str) -> FileRules: ...
+
+    @abstractmethod
+    def result_block(self, holder: Data, result: Result) -> Data:
         """The block that answers a call."""
+
+    def attachments(self, reply: Reply, results: Sequence[Result], blocks: list[Data]) -> list[Data]:
+        """The files that cannot lie in their results, as the blocks of a user message after them."""
+        return []
 
     def result_messages(self, blocks: list[Data]) -> list[Message]:
         return [self.user_blocks(blocks)] if self.groups_results else blocks
@@ -197,6 +209,14 @@ class Format(ABC):
             return message if content else None
         blocks = [block for block in content if block.get("text") != "" or block.keys() - {"type", "text", "citations"}]
         return None if not blocks else message if len(blocks) == len(content) else {**message, self.blocks_key: blocks}
+
+    def seals_history(self, block: Data) -> bool:
+        """Whether the block bears a signature over all that comes before it."""
+        return False
+
+    def owed(self, messages: Sequence[Message]) -> dict[int, Message]:
+        """Answers for the requests that are not calls and were left open, by the position of the request."""
+        return {}
 
     def can_join(self, message: Message) -> bool:
         """Whether all that an assistant message holds is in its blocks."""

@@ -7,11 +7,14 @@ from typing import Any, ClassVar
 from abreast.core.calls import Call, File, Result, Usage
 from abreast.wire.data import Data, count, plain, to_json
 from abreast.wire.formats.base import Format
-from abreast.wire.formats.content import IMAGES, PDF, blankness, replayable, shown, text_and_rest
+from abreast.wire.formats.content import blankness, replayable, shown, text_and_rest
+from abreast.wire.formats.files import IMAGES, PDF, FileRules
 from abreast.wire.identity import digest
 from abreast.wire.reply import Message, Reply, StopReason
 
-MAX_FILE_BYTES = 3_750_000
+MAX_IMAGE_BYTES = 3_750_000
+MAX_DOCUMENT_BYTES = 4_500_000
+MAX_PIXELS = 8000
 
 _DOCUMENTS = {
     PDF: "pdf",
@@ -56,9 +59,12 @@ class Bedrock(Format):
     def tools(self, declarations: list[tuple[Data, Data]]) -> list[Data]:
         return [{"toolSpec": {**head, "inputSchema": {"json": schema}}} for head, schema in declarations]
 
-    def result_block(self, holder: Data, result: Result, model: str | None) -> Data:
+    def file_rules(self, model: str) -> FileRules:
+        return FileRules(_MEDIA_TYPES, MAX_IMAGE_BYTES, MAX_DOCUMENT_BYTES, MAX_PIXELS)
+
+    def result_block(self, holder: Data, result: Result) -> Data:
         id = holder["toolUseId"]
-        text, files = shown(result, _MEDIA_TYPES, MAX_FILE_BYTES)
+        text, files = shown(result), result.files
         content = [{"text": text}, *(_file_block(file, id, at) for at, file in enumerate(files))]
         status = {} if result.status == "ok" else {"status": "error"}
         return {"toolResult": {"toolUseId": id, "content": content, **status}}
@@ -67,7 +73,10 @@ class Bedrock(Format):
         return {"toolUse": {"toolUseId": call.id, "name": call.name, "input": plain(call.arguments)}}
 
     def is_bound(self, reply: Reply, block: Data, later: list[Data]) -> bool:
-        return any("reasoningContent" in other for other in later)  # its signature covers all before it
+        return any(map(self.seals_history, later))
+
+    def seals_history(self, block: Data) -> bool:
+        return "reasoningContent" in block
 
     def call_of(self, block: Data) -> Data | None:
         holder: Data | None = block.get("toolUse")

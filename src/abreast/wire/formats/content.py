@@ -1,14 +1,12 @@
-"""Lists of content blocks: their text, the files that may go in them, and what cannot be sent back."""
+"""Lists of content blocks: their text, and what cannot be sent back."""
 
 from typing import Any
 
-from abreast.core.calls import File, Result
+from abreast.core.calls import Result
 from abreast.wire.data import Data, clean, to_json
 from abreast.wire.reply import Reply
 
-IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
-PDF = "application/pdf"
-IMAGES_AND_PDF = IMAGES | {PDF}
+NO_RESULT = "No result was recorded; it may have run. Check its effects before you repeat it."
 
 
 def text_and_rest(content: Any, separator: str = "\n") -> tuple[str, list[Data]]:
@@ -27,24 +25,10 @@ def text_and_rest(content: Any, separator: str = "\n") -> tuple[str, list[Data]]
     return separator.join(texts), rest
 
 
-def shown(result: Result, media_types: frozenset[str], max_bytes: int) -> tuple[str, list[File]]:
-    """A result's text, which is never blank, and the files that the provider takes. The text names the others."""
-    text = clean(result.text)
-    if not result.files:
-        return text if text and not text.isspace() else _blank(result), []
-    lines, files = [text] if text.strip() else [], []
-    for file in result.files:
-        label = clean(f"{file.name} ({file.media_type}, {len(file.data):,} bytes)")
-        if file.media_type not in media_types or not file.data:
-            lines.append(f"[{label} is not shown: this model's API does not take it.]")
-        elif len(file.data) > max_bytes:
-            lines.append(f"[{label} is not shown: this model's API takes at most {max_bytes:,} bytes.]")
-        else:
-            files.append(file)
-    return "\n".join(lines) or "(see the attachment)", files
-
-
-def _blank(result: Result) -> str:
+def shown(result: Result) -> str:
+    """A result's text, which is never blank."""
+    if result.text and not result.text.isspace():
+        return clean(result.text)
     return "(no output)" if result.status == "ok" else f"({result.status}, with no output)"
 
 

@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 from abreast.core.calls import Call, File, Result, Usage
 from abreast.wire.data import Data, base64, count, error_text, plain, to_json
 from abreast.wire.formats.base import Format, Role
-from abreast.wire.formats.content import PDF, shown
+from abreast.wire.formats.content import shown
+from abreast.wire.formats.files import PDF, FileRules
 from abreast.wire.reply import Message, Reply, StopReason
 
-MAX_FILE_BYTES = 7_000_000
+MAX_IMAGE_BYTES = 7_000_000
 
 _MEDIA_TYPES = frozenset({"image/png", "image/jpeg", "image/webp", PDF, "text/plain"})
 _USERS_OWN = ("args", "response", "partMetadata")
@@ -72,16 +73,17 @@ class Gemini(Format):
         functions = [{**head, "parametersJsonSchema": schema} for head, schema in declarations]
         return [{"functionDeclarations": functions}] if functions else []
 
-    def render(self, reply: Reply, results: Sequence[Result]) -> list[Message]:
-        messages = super().render(reply, results)
-        if messages and re.search(r"gemini-[12]\b", reply.model or ""):  # these take files only outside a result
-            parts = [part for block in messages[0]["parts"] for part in block["functionResponse"].pop("parts", ())]
-            if parts:
-                messages.append(self.user_blocks([{"text": "Attached to the results above:"}, *parts]))
-        return messages
+    def attachments(self, reply: Reply, results: Sequence[Result], blocks: list[Data]) -> list[Data]:
+        if not re.search(r"gemini-[12]\b", reply.model or ""):  # only these take no files inside a result
+            return []
+        parts = [part for block in blocks for part in block["functionResponse"].pop("parts", ())]
+        return [{"text": "Attached to the results above:"}, *parts] if parts else []
 
-    def result_block(self, holder: Data, result: Result, model: str | None) -> Data:
-        text, files = shown(result, _MEDIA_TYPES, MAX_FILE_BYTES)
+    def file_rules(self, model: str) -> FileRules:
+        return FileRules(_MEDIA_TYPES, MAX_IMAGE_BYTES)
+
+    def result_block(self, holder: Data, result: Result) -> Data:
+        text, files = shown(result), result.files
         answer: Data = {"id": holder["id"]} if holder.get("id") else {}
         answer["name"] = holder.get("name")
         answer["response"] = {"output" if result.status == "ok" else "error": text}

@@ -8,10 +8,10 @@ from abreast.core.calls import Call, File, Result, Usage
 from abreast.core.errors import InputError
 from abreast.wire.data import Data, base64, clean, count, error_text, to_json, without_nulls
 from abreast.wire.formats.base import Format
-from abreast.wire.formats.content import IMAGES_AND_PDF, PDF, shown, text_and_rest
+from abreast.wire.formats.content import shown, text_and_rest
+from abreast.wire.formats.files import IMAGES_AND_PDF, PDF, FileRules
+from abreast.wire.recognition import is_choice
 from abreast.wire.reply import Message, Reply, StopReason
-
-MAX_FILE_BYTES = 20_000_000
 
 # Servers send these with a message, and some refuse to take them back.
 _OUTPUT_ONLY = ("annotations", "channel", "executed_tools", "index", "logprobs", "parsed", "provider_metadata")
@@ -24,23 +24,24 @@ class OpenAIChat(Format):
     stop_reasons: ClassVar[Mapping[Any, StopReason]] = {
         **dict.fromkeys(("stop", "tool_calls", "function_call", "eos", "eos_token"), "end"),
         **dict.fromkeys(("end_turn", "tool_use", "stop_sequence"), "end"),
-        **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
-        **dict.fromkeys(("content_filter", "refusal", "sensitive"), "refusal"),
+        **dict.fromkeys(("length", "model_length", "max_tokens", "max_output_tokens"), "length"),
+        **dict.fromkeys(("content_filter", "refusal", "safety", "sensitive"), "refusal"),
     }
     blocks_key = "tool_calls"
     result_id_key = "tool_call_id"
     arguments_key = "arguments"
     arguments_as_text = True
     groups_results = False
+    legal_id = re.compile(r".{1,64}|functions\..*|.*__thought__.*", re.DOTALL)  # see is_bound
 
     def unpack(self, response: Data) -> Reply:
-        choice: Data = next(iter(response["choices"] or ()), {}) if "choices" in response else {"message": response}
+        choice = _choice_of(response)
         message = without_nulls(choice.get("message") or {})
         if "function_call" in message:
             raise InputError("The reply uses the retired function_call field. Send tools=, not functions=.")
         # Some servers give no reason with a whole response.
         stop = choice.get("finish_reason") or ("stop" if choice.get("message") and "unfinished" not in choice else "")
-        reply = self.start_reply(stop.lower())
+        reply = self.start_reply(self.true_stop(stop, choice))
         if error := response.get("error") or choice.get("error"):
             reply.stop_reason, reply.error = "error", error_text(error)
         elif refusal := message.get("refusal"):
@@ -52,6 +53,11 @@ class OpenAIChat(Format):
         reply.usage = openai_usage(response.get("usage"), "prompt_tokens", "completion_tokens")
         return reply
 
+    def true_stop(self, stop: str, choice: Data) -> str:
+        """OpenRouter may say `tool_calls` where the reason that it passes on from the provider is a bad end."""
+        native = str(choice.get("native_finish_reason")).lower()
+        return native if self.stop_reasons.get(native) in ("length", "refusal") else stop.lower()
+
     def may_be_cut(self, holder: Data, last: bool, reply: Reply) -> bool:
         # vLLM gives "{}" for a call that ran out of tokens.
         emptied = last and reply.stop_reason == "length" and self.function_of(holder).get("arguments") == "{}"
@@ -60,16 +66,18 @@ class OpenAIChat(Format):
     def tools(self, declarations: list[tuple[Data, Data]]) -> list[Data]:
         return [{"type": "function", "function": {**head, "parameters": schema}} for head, schema in declarations]
 
-    def render(self, reply: Reply, results: Sequence[Result]) -> list[Message]:
-        messages = super().render(reply, results)
+    def attachments(self, reply: Reply, results: Sequence[Result], blocks: list[Data]) -> list[Data]:
         parts = []
         for call, result in zip(reply.calls, results, strict=True):
-            if result.files and (files := _shown(result, reply.model)[1]):
-                parts += [self.text_block(f"Attached to the result of call {call.id}:"), *map(_file_part, files)]
-        return [*messages, self.user_blocks(parts)] if parts else messages
+            if result.files:
+                parts += [self.text_block(f"Attached to the result of call {call.id}:"), *map(_file_part, result.files)]
+        return parts
 
-    def result_block(self, holder: Data, result: Result, model: str | None) -> Data:
-        return {"role": "tool", "tool_call_id": holder["id"], "content": _shown(result, model)[0]}
+    def file_rules(self, model: str) -> FileRules:
+        return FileRules(frozenset() if _TAKES_NO_FILES.search(model) else IMAGES_AND_PDF)
+
+    def result_block(self, holder: Data, result: Result) -> Data:
+        return {"role": "tool", "tool_call_id": holder["id"], "content": shown(result)}
 
     def call_block(self, call: Call, parent: Data, first: bool) -> Data:
         function = {"name": call.name, "arguments": to_json(call.arguments)}
@@ -113,6 +121,15 @@ class OpenAIChat(Format):
         return text, False, rest
 
 
+def _choice_of(response: Data) -> Data:
+    if "choices" in response:
+        return next(iter(response["choices"] or ()), {})
+    if is_choice(response):
+        return response
+    # Some logs keep the reason in the message.
+    return {"finish_reason": response.pop("finish_reason", None), "message": response}
+
+
 def _as_input(message: Data) -> Message:
     for key in _OUTPUT_ONLY:
         message.pop(key, None)
@@ -154,11 +171,6 @@ def openai_usage(usage: Any, input: str, output: str) -> Usage:
 
 def data_url(file: File) -> str:
     return f"data:{file.media_type};base64,{base64(file.data)}"
-
-
-def _shown(result: Result, model: str | None) -> tuple[str, list[File]]:
-    refused = result.files and model and _TAKES_NO_FILES.search(model)
-    return shown(result, frozenset() if refused else IMAGES_AND_PDF, MAX_FILE_BYTES)
 
 
 def _file_part(file: File) -> Data:

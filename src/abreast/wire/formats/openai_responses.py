@@ -1,13 +1,15 @@
 """OpenAI Responses. Each item of the output is one message of the history."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from abreast.core.calls import Call, File, Result
 from abreast.wire.data import Data, clean, error_text, to_json, without_nulls
 from abreast.wire.formats.base import Format, Role
-from abreast.wire.formats.content import IMAGES_AND_PDF, PDF, shown, text_and_rest
-from abreast.wire.formats.openai_chat import MAX_FILE_BYTES, data_url, openai_usage
+from abreast.wire.formats.built_in import answers_owed
+from abreast.wire.formats.content import shown, text_and_rest
+from abreast.wire.formats.files import IMAGES_AND_PDF, PDF, FileRules
+from abreast.wire.formats.openai_chat import data_url, openai_usage
 from abreast.wire.reply import Message, Reply, StopReason
 
 CALLS = ("function_call", "custom_tool_call")
@@ -39,7 +41,7 @@ class OpenAIResponses(Format):
         items = [_as_input(item) for item in response.get("output") or ()]
         if error := response.get("error"):
             reply.stop_reason, reply.error = "error", error_text(error)
-        elif refusal := _refusal(items):
+        elif refusal := refusal_in(items):
             reply.stop_reason, reply.error = "refusal", error_text(refusal)
         reply.messages = _replayable(items, reply)
         reply.model = response.get("model")
@@ -55,7 +57,8 @@ class OpenAIResponses(Format):
         return emptied or super().may_be_cut(holder, last, reply)
 
     def is_marked_cut(self, holder: Data) -> bool:
-        return holder.get("status") == "incomplete"
+        status = holder.get("status")
+        return status == "incomplete" or (status == "in_progress" and holder.get("arguments") == "")
 
     def read(self, response: Any) -> Reply:
         reply = super().read(response)
@@ -68,8 +71,11 @@ class OpenAIResponses(Format):
         # Strict is the default here, and would make every optional argument required.
         return [{"type": "function", **head, "parameters": schema, "strict": False} for head, schema in declarations]
 
-    def result_block(self, holder: Data, result: Result, model: str | None) -> Data:
-        text, files = shown(result, IMAGES_AND_PDF, MAX_FILE_BYTES)
+    def file_rules(self, model: str) -> FileRules:
+        return FileRules(IMAGES_AND_PDF)
+
+    def result_block(self, holder: Data, result: Result) -> Data:
+        text, files = shown(result), result.files
         output = [self.text_block(text), *map(_file_part, files)] if files else text
         block = {"type": f"{holder['type']}_output", "call_id": holder["call_id"], "output": output}
         if holder.get("caller"):
@@ -101,6 +107,9 @@ class OpenAIResponses(Format):
     def without_blanks(self, message: Message, last: bool) -> Message | None:
         return None if last and message.get("type") == "reasoning" else message
 
+    def owed(self, messages: Sequence[Message]) -> dict[int, Message]:
+        return answers_owed(messages)
+
     def call_of(self, block: Data) -> Data | None:
         return block if block.get("type") in CALLS else None
 
@@ -129,7 +138,7 @@ def _as_input(item: Data) -> Data:
     return item
 
 
-def _refusal(items: list[Data]) -> str:
+def refusal_in(items: list[Data]) -> str:
     parts = (part for item in items if item.get("type") == "message" for part in text_and_rest(item.get("content"))[1])
     return " ".join(part.get("refusal") or "Refused." for part in parts if part.get("type") == "refusal")
 

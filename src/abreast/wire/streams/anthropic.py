@@ -10,7 +10,10 @@ class AnthropicStream(BlockStream):
     def feed(self, event: Data) -> Pieces:
         kind = event.get("type")
         if kind == "content_block_delta":
-            return self._delta(self.by_index[event.get("index")], event["delta"])
+            index, delta = event.get("index"), event["delta"]
+            if index not in self.by_index and delta.get("type") == "text_delta":
+                return [*self._start(index, {"type": "text"}), *self._delta(self.by_index[index], delta)]
+            return self._delta(self.by_index[index], delta)
         if kind == "content_block_start":
             return self._start(event.get("index"), event["content_block"])
         if kind == "content_block_stop":
@@ -19,12 +22,12 @@ class AnthropicStream(BlockStream):
         elif kind == "message_start":
             if self.blocks:
                 raise ValueError("a second message began")
-            self.head.update(event["message"])
+            self.head.update(event.get("message") or {})
             # A call made by code on the server may come whole, in this event.
             content = self.head.get("content") or ()
             return [piece for index, block in enumerate(content) for piece in self._start(index, block)]
         elif kind == "message_delta":
-            self.head.update(without_nulls(event["delta"]))
+            self.head.update(without_nulls(event.get("delta") or {}))
             counts = {key: value for key, value in (event.get("usage") or {}).items() if value}
             self.head["usage"] = {**(self.head.get("usage") or {}), **counts}
             return self.release(self.head.get("stop_reason"))
@@ -45,7 +48,7 @@ class AnthropicStream(BlockStream):
         if kind == "text_delta":
             block.add("text", text := delta["text"])
             return (text,) if text else ()
-        if kind == "input_json_delta":
+        if kind == "input_json_delta" or "partial_json" in delta:
             if piece := delta["partial_json"]:
                 draft = block.draft = block.draft or Draft(None, None)
                 draft.value = None

@@ -32,7 +32,9 @@ class GeminiStream(Stream):
                 continue
             for part in candidate.get("content", {}).get("parts", ()):
                 out += self._call(part) if "functionCall" in part else self._other(part)
-            if candidate.get("finishReason") not in (None, "", "FINISH_REASON_UNSPECIFIED"):
+            # A later chunk does not undo a bad end, but the SDK goes on by itself after CONTINUATION.
+            may_change = self._ending["finishReason"] in ("", "STOP", 1, "CONTINUATION")
+            if may_change and candidate.get("finishReason") not in (None, "", "FINISH_REASON_UNSPECIFIED"):
                 self._ending = candidate
         return out
 

@@ -7,6 +7,7 @@ from abreast.wire.arguments import Draft
 from abreast.wire.data import Data, error_text, to_json
 from abreast.wire.formats.base import Format
 from abreast.wire.formats.content import text_and_rest
+from abreast.wire.formats.openai_chat import OpenAIChat
 from abreast.wire.streams.base import Growing, Pieces, Stream
 
 _TEXT_FIELDS = ("refusal", "reasoning", "reasoning_content", "reasoning_text", "thinking")
@@ -14,6 +15,8 @@ _CALL_FIELDS = frozenset({"index", "id", "type", "function", "custom"})
 
 
 class OpenAIChatStream(Stream):
+    format: OpenAIChat
+
     def __init__(self, format: Format) -> None:
         super().__init__(format)
         self._message = Growing({})
@@ -42,7 +45,10 @@ class OpenAIChatStream(Stream):
 
     def _choice(self, choice: Data) -> Pieces:
         out: list[str | Call] = []
-        for key, value in (choice.get("delta") or {}).items():
+        fields = choice.get("delta")
+        if not fields and not (self.drafts or self._message.texts or self._parts):
+            fields = choice.get("message")  # a server that cannot stream sends all in one chunk
+        for key, value in (fields or {}).items():
             if value is None:
                 continue
             if key == "content":
@@ -60,7 +66,7 @@ class OpenAIChatStream(Stream):
             self.head["usage"] = usage
         # A last chunk that says "stop" does not undo an earlier "length".
         if (stop := choice.get("finish_reason")) and self.format.stop_reasons.get(self._stop or "stop") == "end":
-            self._stop = stop.lower()
+            self._stop = self.format.true_stop(stop, choice)
             for draft, free_text in self._free_text.items():
                 draft.value = free_text.joined()
             out += self.release(self._stop)
@@ -172,7 +178,7 @@ class OpenAIChatStream(Stream):
         if self._details:
             message["reasoning_details"] = [detail.joined() for detail in self._details]
         message["tool_calls"] = list(map(self._call_block, self.drafts))
-        # Some servers give no finish reason. The usage that they send once, after everything, marks the end.
+        # Some servers give no finish reason. Their last choice is empty, and bears the only usage.
         billed = self._ends_on_usage and all(draft.whole for draft in self.drafts)
         ending = {"finish_reason": self._stop} if self._stop or billed else {"unfinished": True}
         return {**self.head, "choices": [{"message": message, **ending}]}
@@ -185,8 +191,9 @@ class OpenAIChatStream(Stream):
 
 
 def _idle(event: Data) -> bool:
-    deltas = (choice.get("delta") or {} for choice in event.get("choices") or ())
-    return not any(value for delta in deltas for key, value in delta.items() if key != "role")
+    """A chunk without choices does not count: it is due after a finish reason, so that one went missing."""
+    deltas = [choice.get("delta") or {} for choice in event.get("choices") or ()]
+    return bool(deltas) and not any(value for delta in deltas for key, value in delta.items() if key != "role")
 
 
 def _merge(data: Data, key: str, value: Any) -> None:
