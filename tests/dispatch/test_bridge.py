@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from abreast import Deny, Dispatcher, Output, Tool, tool
+from abreast import Deny, Dispatcher, Effects, Output, Tool, tool
 from tests.dispatch.support import reply, spans, statuses, stream
 from tests.dispatch.virtual_time import on_virtual_time
 
@@ -180,3 +180,35 @@ async def test_a_connector_gets_the_entries_that_pass_their_checks_in_one_reques
     assert requests == [(1, [1, 2, 5])]
     assert statuses(turn) == ["ok", "ok", "ok", "denied", "skipped", "ok", "ok"]
     assert (turn.results[5].text, spans(turn)[6]) == ("remote 5", (2, 3))
+
+
+@on_virtual_time
+async def test_a_child_never_takes_another_calls_id(shop):
+    entries = batch(("get", {"id": 1}), ("get", {"id": 2}))
+    message = reply(entries, ("get", {"id": 3}))
+    message["tool_calls"][1]["id"] = (await Dispatcher(shop.tools).run(reply(entries))).results[1].id
+    turn = await Dispatcher(shop.tools).run(message)
+    ids = [call["id"] for call in turn.messages[0]["tool_calls"]]
+    assert len(set(ids)) == 3 and ids == [answer["tool_call_id"] for answer in turn.messages[1:]]
+
+
+@pytest.mark.parametrize("step", ["[@,@][]", "[@,@]", "to_string([@])", "to_string(@)|join(@,[@,@,@,@])"])
+@on_virtual_time
+async def test_a_path_that_keeps_doubling_is_refused(shop, step):
+    path = "|".join([step] * (480 // (len(step) + 1))) + "|length(to_string(@))"
+    turn = await Dispatcher(shop.tools).run(
+        reply(batch(("get", {"id": 1}), ("get", {"id": {"$from": 0, "path": path}})))
+    )
+    assert statuses(turn) == ["ok", "error"] and "more than" in turn.results[1].text
+
+
+@pytest.mark.parametrize("name", [lambda id: f"o/{id}", lambda id: "o/" + id])
+@on_virtual_time
+async def test_no_commit_follows_a_write_that_was_refused_its_reference(shop, name):
+    async def word():
+        return "one"
+
+    patch = Tool("patch", "", {}, word, effects=lambda arguments: Effects(writes=(name(arguments["id"]),)))
+    entries = batch(("word", {}), ("patch", {"id": {"$from": 0}}), ("anything", {}))
+    turn = await Dispatcher([word, patch, shop.tools]).run(reply(entries))
+    assert statuses(turn) == ["ok", "error", "skipped"]

@@ -1,8 +1,11 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
-from abreast import Dispatcher, Effects, current_call, tool
+import pytest
+
+from abreast import Dispatcher, Effects, Tool, current_call, tool
 from tests.dispatch.support import reply, spans, statuses, stream
 from tests.dispatch.virtual_time import on_virtual_time
 
@@ -105,3 +108,44 @@ async def test_lingering_work_skips_conflicting_side_effects_until_released(shop
     assert "job 1" in turn.results[2].text
     releases[0]()
     assert statuses(await dispatcher.run(reply(ADD))) == ["ok"]
+
+
+@on_virtual_time
+async def test_stopping_one_turn_does_not_cost_another_its_queued_call(shop):
+    dispatcher = Dispatcher(shop.tools)
+    stopped, queued = (dispatcher.start(reply(("add", {"id": 1, "seconds": 5}))) for _ in range(2))
+    await asyncio.sleep(1)
+    stopped.stop()
+    assert (statuses(await queued), spans(queued)) == (["ok"], [(1, 6)])
+
+
+@pytest.mark.parametrize(("clean_up", "status"), [(0.1, "ok"), (99, "skipped")])
+@on_virtual_time
+async def test_a_timed_out_task_has_a_moment_to_give_up_its_place(clean_up, status):
+    @tool(read_only=True, max_concurrency=1, timeout=2)
+    async def scarce(seconds: float):
+        try:
+            await asyncio.sleep(seconds)
+        except asyncio.CancelledError:
+            await asyncio.sleep(clean_up)
+
+    turn = await Dispatcher(scarce).run(reply(("scarce", {"seconds": 9}), ("scarce", {"seconds": 1})))
+    assert statuses(turn) == ["error", status]
+
+
+@on_virtual_time
+async def test_calls_past_their_tools_limit_keep_no_lane_from_others(shop):
+    scarce = Tool("scarce", "", {}, shop.total.function, read_only=True, max_concurrency=1)
+    turn = await Dispatcher([scarce, shop.get], max_concurrency=2).run(reply(*[("scarce", {})] * 3, ("get", {"id": 1})))
+    assert [start for start, _ in spans(turn)] == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("options", [{"writes": "orders/1"}, {"read_only": True, "max_concurrency": 1}])
+@on_virtual_time
+async def test_many_waiters_are_served_in_order_and_not_all_looked_at_each_time(shop, monkeypatch, options):
+    dispatcher = Dispatcher(Tool("one", "", {}, shop.total.function, **options))
+    decide = Mock(wraps=dispatcher.shared._decide)
+    monkeypatch.setattr(dispatcher.shared, "_decide", decide)
+    turns = await asyncio.gather(*(dispatcher.run(reply(("one", {}))) for _ in range(200)))
+    assert [spans(turn)[0][0] for turn in turns] == list(range(200))
+    assert decide.call_count < 3 * 200

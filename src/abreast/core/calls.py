@@ -44,6 +44,10 @@ class File:
     media_type: str
     name: str = "file"
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes | bytearray):
+            raise TypeError(f"{type(self).__name__} takes the file's bytes, not a {type(self.data).__name__}.")
+
 
 @dataclass(slots=True, frozen=True)
 class Image(File):

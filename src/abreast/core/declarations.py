@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from enum import Enum
 from string import Formatter
 from typing import Any
@@ -39,6 +40,23 @@ def declare(
     return lambda arguments: Effects(read_names(arguments), write_names(arguments))
 
 
+def checked(effects_of: EffectsOf) -> EffectsOf:
+    """A user's own effects function, whose mistakes must fail the call and never mislead the schedule."""
+
+    def effects(arguments: Arguments) -> Effects:
+        found = effects_of(arguments)
+        if not isinstance(found, Effects):
+            raise TypeError(f"effects= must return Effects, not {found!r:.80}")
+        reads, writes = _as_names(found.reads), _as_names(found.writes)
+        return found if (reads, writes) == (found.reads, found.writes) else replace(found, reads=reads, writes=writes)
+
+    return effects
+
+
+def _as_names(found: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (found,) if isinstance(found, str) else tuple(map(str, found or ()))
+
+
 def _compile(tool: str, parameters: Collection[str] | None, resources: Resources | None) -> _Names:
     if resources is None:
         return lambda arguments: ()
@@ -69,7 +87,7 @@ def _compile_function(tool: str, parameters: Collection[str] | None, function: C
             found = function(**(defaults | arguments))
         else:
             found = function(**{name: arguments.get(name, default) for name, default in defaults.items()})
-        return (found,) if isinstance(found, str) else tuple(map(str, found or ()))
+        return _as_names(found)
 
     return names
 

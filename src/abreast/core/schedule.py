@@ -124,7 +124,7 @@ class ClaimIndex:
 
     def discard(self, position: int) -> None:
         claim = self.claims.pop(position, None)
-        if claim is None or self._unmarked.pop(position, None):
+        if claim is None or self._unmarked.pop(position, None) is not None:
             return
         self._writers -= bool(claim.writes)
         marked = self._marked
@@ -142,9 +142,6 @@ class ClaimIndex:
             if count and positions[count - 1] > latest:
                 latest = positions[count - 1]
         return None if latest < 0 else latest
-
-    def any_conflict(self, claim: Claim) -> bool:
-        return bool(self._rivals(claim))
 
     def conflicts(self, claim: Claim) -> Iterator[int]:
         """Every position that conflicts with the claim, in no order and perhaps more than once."""

@@ -3,12 +3,12 @@
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
-from functools import WRAPPER_ASSIGNMENTS, update_wrapper
+from functools import WRAPPER_ASSIGNMENTS, partial, update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload, runtime_checkable
 
 from abreast.core.calls import Arguments, Ask, Call, Output
-from abreast.core.declarations import EffectsOf, Resources, declare
+from abreast.core.declarations import EffectsOf, Resources, checked, declare
 from abreast.core.effects import Effects
 from abreast.core.errors import DeclarationError
 from abreast.core.validation import describe, schema_validator
@@ -98,8 +98,9 @@ class Tool:
         properties = self.parameters["properties"]
         self.defaults = {k: v["default"] for k, v in properties.items() if isinstance(v, dict) and "default" in v}
         is_open = not self.parameters.keys().isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
-        self._effects = effects or declare(
-            name, None if is_open else properties, read_only=read_only, reads=reads, writes=writes
+        names = None if is_open else properties
+        self._effects = (
+            checked(effects) if effects else declare(name, names, read_only=read_only, reads=reads, writes=writes)
         )
 
     def effects(self, arguments: Arguments) -> Effects:
@@ -116,8 +117,13 @@ class FunctionTool(Tool, Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], name: str | None, description: str | None, **options: Unpack[Options]
     ) -> None:
-        name = name or getattr(function, "__name__", "")
-        self.unbound = inspect.isfunction(function) and next(iter(inspect.signature(function).parameters), "") == "self"
+        self._binds_to_class = isinstance(function, classmethod)
+        if isinstance(function, classmethod | staticmethod):
+            function = function.__func__
+        name = name or getattr(function.func if isinstance(function, partial) else function, "__name__", "")
+        first = next(iter(inspect.signature(function).parameters), "") if inspect.isfunction(function) else ""
+        in_class = function.__qualname__.rpartition(".")[0].rpartition(".")[2].isidentifier() if first else False
+        self.unbound = self._binds_to_class or first == "self" or (first == "cls" and in_class)
         docstring, parameters, validate = describe(name, function, skip_first=self.unbound)
         super().__init__(name, docstring if description is None else description, parameters, function, **options)
         self.validate = validate
@@ -129,8 +135,11 @@ class FunctionTool(Tool, Generic[P, R]):
         return result
 
     def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]":
-        if instance is None or not self.unbound:
-            return self
+        if self._binds_to_class:
+            instance = owner
+        return self if instance is None or not self.unbound else self.bound_to(instance)
+
+    def bound_to(self, instance: object) -> "FunctionTool[..., R]":
         bound = copy.copy(self)
         bound.unbound = False
         bound.function = MethodType(self.function, instance)
@@ -157,7 +166,7 @@ def tool(
     """Make a tool of a function or method, from its type hints and docstring. The options are those of `Tool`."""
     if function is None:
         return lambda function: FunctionTool(function, name, description, **options)
-    if not callable(function):
+    if not (callable(function) or isinstance(function, classmethod)):
         raise DeclarationError(f"@tool takes its options by name, as in @tool(reads={function!r}).")
     return FunctionTool(function, name, description, **options)
 

@@ -1,6 +1,8 @@
 """Schemas from type hints, and the check of a call's arguments against either kind of schema."""
 
+import contextlib
 import inspect
+import json
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import islice
@@ -49,20 +51,24 @@ def describe(tool: str, function: Callable[..., Any], skip_first: bool) -> tuple
     """A function's description, JSON Schema and validator, from its signature and docstring."""
     import docstring_parser
     from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+    from pydantic.fields import FieldInfo
     from pydantic.json_schema import GenerateJsonSchema
+    from pydantic_core import PydanticUndefined
 
     class Untitled(GenerateJsonSchema):
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
 
-    inner = function.func if isinstance(function, partial) else function
+    inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
     if not inspect.isroutine(inner):
         inner = type(inner).__call__
     docstring = docstring_parser.parse(inspect.getdoc(inner) or "")
     notes = {param.arg_name: param.description for param in docstring.params if param.description}
     parameters = list(inspect.signature(function).parameters.values())[skip_first:]
     takes_rest = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    parameters = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
+    # What a partial has bound, such as a key or a user's id, is not the model's to see or to change.
+    bound = function.keywords.keys() if isinstance(function, partial) else frozenset[str]()
+    parameters = [p for p in parameters if p.kind is not p.VAR_KEYWORD and p.name not in bound]
     for p in parameters:
         if p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL):
             raise DeclarationError(f"Tool {tool!r}: a model passes arguments by name, which {p.name!r} forbids.")
@@ -72,23 +78,38 @@ def describe(tool: str, function: Callable[..., Any], skip_first: bool) -> tuple
         hints = _hints(inner, parameters)
         fields: dict[str, Any] = {}
         for field, p in zip(names, parameters, strict=True):
-            about = Field(alias=p.name, description=notes[p.name]) if p.name in notes else Field(alias=p.name)
-            fields[field] = (Annotated[hints[p.name], about], ... if p.default is p.empty else p.default)
+            hint, default = hints[p.name], ... if p.default is p.empty else p.default
+            if isinstance(default, FieldInfo):
+                hint, default = Annotated[hint, default], PydanticUndefined
+            if p.name in notes:
+                hint = Annotated[hint, Field(description=notes[p.name])]
+            hint = Annotated[hint, Field(alias=p.name)]
+            fields[field] = hint if default is ... or default is PydanticUndefined else (hint, default)
         config = ConfigDict(extra="allow" if takes_rest else "forbid", coerce_numbers_to_str=True)
         model = create_model(tool, __config__=config, **fields)
         schema = model.model_json_schema(schema_generator=Untitled)
     except (PydanticUserError, NameError) as error:
         raise DeclarationError(f"Tool {tool!r} has a type hint with no schema: {str(error).splitlines()[0]}") from None
     schema.pop("title", None)
-    check = model.__pydantic_validator__.validate_python
+    validator = model.__pydantic_validator__
+
+    def check_as_json(arguments: Arguments, error: ValidationError) -> Any:
+        """Strict types take a date or an enum from its spelling only in JSON, which is what a model writes."""
+        with contextlib.suppress(TypeError, ValueError):
+            return validator.validate_json(json.dumps(arguments))
+        raise _invalid([(e["loc"], e["msg"]) for e in error.errors()[:_MOST_COMPLAINTS]]) from None
 
     def validate(arguments: Arguments) -> Arguments:
         try:
-            valid = check(arguments)
+            valid = validator.validate_python(arguments)
         except ValidationError as error:
-            raise _invalid([(e["loc"], e["msg"]) for e in error.errors()[:_MOST_COMPLAINTS]]) from None
+            valid = check_as_json(arguments, error)
         values = {names[field]: value for field, value in valid.__dict__.items()}
-        return values | valid.__pydantic_extra__ if takes_rest else values
+        if not takes_rest:
+            return values
+        if taken := bound & arguments.keys():
+            raise _invalid([([name], "Extra inputs are not permitted") for name in sorted(taken)])
+        return values | dict(valid.__pydantic_extra__)
 
     return (docstring.description or "").strip(), schema, validate
 
@@ -99,4 +120,12 @@ def _hints(function: Callable[..., Any], parameters: list[inspect.Parameter]) ->
     def holder() -> None: ...
 
     holder.__annotations__ = {p.name: Any if p.annotation is p.empty else p.annotation for p in parameters}
-    return get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}), include_extras=True)
+    module = getattr(inspect.unwrap(function), "__globals__", {})
+    # A postponed annotation may name a type that is local to a function or class whose body is still running.
+    nearby: dict[str, Any] = {}
+    owners = getattr(function, "__qualname__", "")
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals is module and owners.startswith(frame.f_code.co_qualname + "."):
+            nearby = dict(frame.f_locals) | nearby
+    return get_type_hints(holder, module, nearby, include_extras=True)

@@ -13,7 +13,7 @@ from abreast.dispatch.outputs import describe_error
 from abreast.dispatch.toolbox import Toolbox
 
 NO_EFFECTS = Effects()
-_UNKNOWN_TARGET = Effects(writes=("\0unknown",), reason="its arguments are not valid")
+UNKNOWN_TARGET = Effects(writes=("\0unknown",), reason="its arguments are not valid")
 """A write too broken to say where. It conflicts with barriers, so no commit follows a malformed patch."""
 
 
@@ -40,7 +40,7 @@ class Admitted:
         except Exception as error:
             why = str(error) if isinstance(error, ToolError) else f"its effects raised {describe_error(error)}"
             self.refusal = not_run(why)
-            return _UNKNOWN_TARGET if self.tool.may_write else NO_EFFECTS
+            return UNKNOWN_TARGET if self.tool.may_write else NO_EFFECTS
 
     def ask(self, can_ask: bool, allowed: Collection[str]) -> Ask | None:
         """Why the call needs approval just now. The user's own tools need it only if there is an approver."""
@@ -48,7 +48,10 @@ class Admitted:
             return None
         if self.tool.permission:
             try:
-                return self.tool.permission(self.arguments)
+                ask = self.tool.permission(self.arguments)
+                if ask is None or isinstance(ask, Ask):
+                    return ask
+                raise ToolError(f"its permission check returned {ask!r:.80}, not an Ask or None")
             except Exception as error:
                 why = str(error) if isinstance(error, ToolError) else f"its permission check raised {error!r}"
                 self.refusal = denied(why)
@@ -125,8 +128,8 @@ def _effects_of_invalid(tool: Tool, arguments: Arguments) -> Effects:
         if is_fixed or (arguments and effects != _effects_of_nothing(tool)):
             return effects
     except Exception:  # An effects function is written for valid arguments, and may raise anything on others.
-        return _UNKNOWN_TARGET
-    return _UNKNOWN_TARGET
+        return UNKNOWN_TARGET
+    return UNKNOWN_TARGET
 
 
 def _effects_of_nothing(tool: Tool) -> Effects | None:

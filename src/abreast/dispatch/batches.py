@@ -11,6 +11,7 @@ from abreast.dispatch.bridge import TOOL_CALL, entries_of
 from abreast.dispatch.chains import Link, has_references
 from abreast.dispatch.convoys import Convoy
 from abreast.dispatch.toolbox import Toolbox
+from abreast.wire.identity import unique_id
 from abreast.wire.reply import FormatName, Reply
 
 
@@ -78,8 +79,11 @@ class Unpacker:
         steps: list[Step] = []
         children: dict[int, list[Call]] = {}
         merged: dict[int, int] = {}
+        taken = {call.id for call in reply.calls}
         for index, call in enumerate(reply.calls):
             parts = self.steps(call, reply.format, len(steps))
+            for part in parts[1:]:
+                part.call.id = unique_id(reply.format, part.call.id, taken)
             if parts[0].call.name != TOOL_CALL == call.name:
                 if self._can_split(reply, index, parts):
                     children[index] = [replace(part.call) for part in parts]

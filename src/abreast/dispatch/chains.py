@@ -9,10 +9,6 @@ from abreast.core.calls import Arguments, Output, Result
 from abreast.core.errors import ToolError
 from abreast.dispatch.outputs import as_json
 
-MAX_PATH_LENGTH = 500
-MAX_SELECTED = 1_000_000
-"""The most characters of JSON that one reference may select."""
-
 _FROM, _ITEM = "$from", "$item"
 
 
@@ -27,13 +23,15 @@ class Link:
 
     def sources(self) -> list[int]:
         """The indexes of the entries that it refers to. Raises `ToolError` for a reference that cannot work."""
+        from abreast.dispatch.selection import compiled
+
         if self.for_each is not None and not (_is_reference(self.for_each) and _FROM in self.for_each):
             raise ToolError('for_each must be a reference such as {"$from": 0, "path": "orders"}')
         found = set()
         for reference in _references([self.for_each, self.arguments]):
             if stray := reference.keys() - ({_ITEM} if _ITEM in reference else {_FROM, "path"}):
                 raise ToolError(f"the reference {as_json(reference)[:200]} has the unknown key {min(stray)!r}")
-            _compiled(reference)
+            compiled(_path_of(reference))
             if _ITEM in reference:
                 if self.for_each is None:
                     raise ToolError("$item works only in an entry that has for_each")
@@ -45,11 +43,14 @@ class Link:
 
     def resolve(self, results: Mapping[int, Result], most: int) -> list[Arguments]:
         """The arguments of each call that the entry stands for."""
+        from abreast.dispatch.selection import Selector
+
         values = {index: _value_of(result) for index, result in results.items()}
+        selector = Selector()
 
         def filled(item: Any) -> Arguments:
             def select(reference: dict[str, Any]) -> Any:
-                return _select(reference, item if _ITEM in reference else values[reference[_FROM]])
+                return selector.select(_path_of(reference), item if _ITEM in reference else values[reference[_FROM]])
 
             arguments = _replaced(self.arguments, select)
             if not isinstance(arguments, dict):
@@ -58,7 +59,7 @@ class Link:
 
         if self.for_each is None:
             return [filled(None)]
-        items = _select(self.for_each, values[self.for_each[_FROM]])
+        items = selector.select(_path_of(self.for_each), values[self.for_each[_FROM]])
         if not isinstance(items, list) or not items:
             raise ToolError(f"for_each selects nothing to repeat over: it needs a list, and got {as_json(items)[:200]}")
         if len(items) > most:
@@ -105,32 +106,8 @@ def _replaced(value: Any, select: Callable[[dict[str, Any]], Any]) -> Any:
     return [_replaced(item, select) for item in value] if isinstance(value, list) else value
 
 
-def _compiled(reference: dict[str, Any]) -> Any:
-    import jmespath
-
-    path = reference[_ITEM] if _ITEM in reference else reference.get("path", "@")
-    if not isinstance(path, str) or len(path) > MAX_PATH_LENGTH:
-        raise ToolError(f"a path is a JMESPath expression of at most {MAX_PATH_LENGTH} characters")
-    try:
-        return jmespath.compile(path or "@")
-    except (ValueError, RecursionError) as error:
-        raise ToolError(f"{path!r} is not JMESPath: {str(error).splitlines()[0]}") from None
-
-
-def _select(reference: dict[str, Any], value: Any) -> Any:
-    path = _compiled(reference)
-    try:
-        selected = path.search(value)
-    except (ValueError, TypeError, RecursionError) as error:
-        raise ToolError(f"the path {path.expression!r} failed: {str(error)[:300]}") from None
-    if selected is None:
-        holds = f"has the keys {', '.join(value)}" if isinstance(value, dict) else f"is {as_json(value)}"
-        raise ToolError(f"the path {path.expression!r} selects nothing. What it was applied to {holds[:300]}")
-    size = 0
-    for piece in json.JSONEncoder(default=str).iterencode(selected):
-        if (size := size + len(piece)) > MAX_SELECTED:
-            raise ToolError(f"the path {path.expression!r} selects more than {MAX_SELECTED:,} characters")
-    return selected
+def _path_of(reference: dict[str, Any]) -> object:
+    return reference[_ITEM] if _ITEM in reference else reference.get("path", "@")
 
 
 def _value_of(result: Result) -> Any:

@@ -17,6 +17,7 @@ from abreast.dispatch.batches import Unpacker
 from abreast.dispatch.budget import Budget
 from abreast.dispatch.guidance import GUIDANCE
 from abreast.dispatch.hooks import Divert, PostToolCall, PreToolCall
+from abreast.dispatch.lanes import Lanes
 from abreast.dispatch.planning import Planned, plan
 from abreast.dispatch.running import Deadlines
 from abreast.dispatch.scope import Scope
@@ -89,6 +90,8 @@ class Dispatcher:
         check_positive("Dispatcher", timeout=timeout, max_batch=max_batch, context_window=context_window)
         if not isinstance(max_concurrency, int) or max_concurrency < 1:
             raise DeclarationError(f"Dispatcher: max_concurrency must be 1 or more, not {max_concurrency!r}.")
+        if not isinstance(retries, int) or retries < 0:
+            raise DeclarationError(f"Dispatcher: retries must be 0 or more, not {retries!r}.")
         self.max_concurrency = max_concurrency
         self.timeout = timeout or float("inf")
         self.retries = retries
@@ -138,17 +141,20 @@ class Dispatcher:
 
     def start(self, response: Any, **options: Unpack[TurnOptions]) -> Turn:
         """Begin a turn on the running loop, from a response, an assistant message or a stream."""
-        loop = asyncio.get_running_loop()
+        loop = asyncio._get_running_loop()
+        if loop is None:
+            raise InputError("start() needs a running event loop. In blocking code, use run_sync().")
         began = loop.time()
         conversation, format = options.pop("conversation", None), options.pop("format", None)
         budget = options.pop("budget", None) or self.budget
         on_event, known = options.pop("on_event", None), options.pop("known", None)
         if options:
             raise TypeError(f"A turn has no option {min(options)!r}.")
+        if inspect.iscoroutinefunction(on_event):
+            raise DeclarationError("on_event must be a plain function. In async code, iterate the turn instead.")
         approvals = Approvals(self.approve, self._grants_of(conversation)) if self.approve else None
-        scope = Scope(
-            self, conversation, budget, loop, Inbox(loop), Deadlines(loop), began, self.max_concurrency, approvals
-        )
+        lanes = Lanes(self.max_concurrency)
+        scope = Scope(self, conversation, budget, loop, Inbox(loop), Deadlines(loop), began, lanes, approvals)
         return Turn(scope, _source_of(response, format), format, on_event, known)
 
     async def run(self, response: Any, **options: Unpack[TurnOptions]) -> Turn:

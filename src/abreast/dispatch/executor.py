@@ -22,6 +22,8 @@ from abreast.dispatch.scope import Scope, Slot
 from abreast.dispatch.shared import Lingering, Ticket
 
 _STOPPED = "the turn was stopped"
+_WIND_DOWN_SECONDS = 0.25
+"""How long other calls wait for a cancelled task before they are skipped. A turn's clean-up outlasts it."""
 
 
 class Executor:
@@ -91,12 +93,18 @@ class Executor:
         self._held = [position for position in self._held or () if position < first]
         self._ready = sorted(position for position in self._ready if position < first)
 
-    def stop(self) -> None:
-        """Give every unfinished call its result now, and start nothing more."""
+    def start_nothing_more(self) -> None:
+        """Any thread may call it."""
         self.stopped = True
         for child in self.children:
             child.stopped = True
+
+    def stop(self) -> None:
+        """Give every unfinished call its result now."""
+        self.start_nothing_more()
         self.scope.inbox.deliver()
+        for child in self.children:
+            child.stop()
         for slot in self.slots:
             if slot.result is not None:
                 continue
@@ -116,7 +124,7 @@ class Executor:
     def close(self) -> None:
         """Let go of the turn, so that its memory is freed as soon as its user is done with it."""
         self._emit, self._on_idle = None, lambda: None
-        self.scope.queue.clear()
+        self.scope.lanes.close()
 
     async def result_of(self, position: int) -> Result:
         if (result := self.slots[position].result) is not None:
@@ -130,16 +138,14 @@ class Executor:
         if self._pumping:
             return
         self._pumping = True
-        scope = self.scope
+        lanes = self.scope.lanes
         try:
             while True:
                 if self._ready and not self.stopped:
                     self._advance(self.slots[heapq.heappop(self._ready)])
-                elif scope.queue and scope.free_lanes:
-                    _, _, executor, slot = heapq.heappop(scope.queue)
-                    if slot.result is None and not executor.stopped:
-                        scope.free_lanes -= 1
-                        slot.has_lane = True
+                elif lanes.queue and lanes.free:
+                    if place := lanes.next():
+                        _, _, executor, slot = place
                         executor._claim(slot, executor.ordering.claim(slot.call.position))
                 else:
                     break
@@ -147,6 +153,16 @@ class Executor:
             self._pumping = False
         if not self.unfinished and self._held is None:
             self._on_idle()
+
+    def _resume(self, step: Callable[..., None], *args: Any) -> None:
+        """The way in for every callback, which may come in a tool's context or in none."""
+        run = self._context.copy().run
+        try:
+            run(step, *args)
+            run(self.pump)
+        except Exception as error:
+            if self.scope.fail:
+                self.scope.fail(error)
 
     def _enqueue(self, positions: Sequence[int]) -> None:
         for position in positions:
@@ -160,12 +176,13 @@ class Executor:
             outcome = asyncio.CancelledError() if task.cancelled() else task.exception() or task.result()
             if slot.result is None:
                 slot.pending = None
-                then(slot, outcome)
-                self.pump()
+                self._resume(then, slot, outcome)
 
         coroutine = answer if asyncio.iscoroutine(answer) else _awaited(answer)
         slot.pending = self.scope.loop.create_task(coroutine, context=self._context.copy())
         slot.pending.add_done_callback(answered)
+        if slot.result is not None:  # The hook itself has stopped the turn.
+            slot.pending.cancel()
         return self.scope.own(slot.pending)
 
     def _screened(self, slot: Slot, verdict: object) -> None:
@@ -202,7 +219,7 @@ class Executor:
             return self._gather(slot, slot.convoy)
         if slot.prepared:
             return self._claim(slot, self.ordering.claim(call.position))
-        return heapq.heappush(self.scope.queue, (call.position, next(self.scope.arrivals), self, slot))
+        return self.scope.lanes.join(self, slot)
 
     def _answer_without_running(self, slot: Slot) -> Output | None:
         call, divert = slot.call, self._dispatcher.divert
@@ -255,7 +272,7 @@ class Executor:
             self.pump()
 
     def _wake(self, ticket: Ticket) -> None:
-        self.scope.inbox.post(partial(self._claimed_late, ticket))
+        self.scope.inbox.post(partial(self._resume, self._claimed_late, ticket))
 
     def _claimed_late(self, ticket: Ticket) -> None:
         """Another turn has had its go, and may have changed what this call's paths mean."""
@@ -264,7 +281,6 @@ class Executor:
             return
         if slot.convoy:
             self._start_all(slot, ticket)
-            self.pump()
             return
         position = slot.call.position
         ready = self.ordering.refresh(position)
@@ -276,7 +292,6 @@ class Executor:
         else:
             self._let_go(slot)
         self._enqueue(ready)
-        self.pump()
 
     def _start_all(self, slot: Slot, ticket: Ticket) -> None:
         for member in slot.convoy.aboard if slot.convoy else (slot,):
@@ -307,14 +322,17 @@ class Executor:
             tool.timeout or dispatcher.timeout,
             retries if call.effects.safe and not slot.convoy else 0,
             bool(call.effects.writes),
-            partial(self._ran, slot),
+            bool(tool.max_concurrency),
+            partial(self._resume, self._ran, slot),
             partial(self._left_running, ticket),
         )
         return slot.run.begin()
 
     def _report(self, call: Call, message: str) -> None:
-        if self._emit:
-            self.scope.inbox.post(partial(self._emit, CallProgress(call, message)))
+        if asyncio._get_running_loop() is not self.scope.loop:
+            self.scope.inbox.post(partial(self._report, call, message))
+        elif self._emit and any(s.call is call and s.run for s in self.slots[call.position : call.position + 1]):
+            self._emit(CallProgress(call, message))
 
     def _left_running(self, ticket: Ticket, attempt: Attempt) -> None:
         if attempt.task:
@@ -322,7 +340,10 @@ class Executor:
         call = ticket.call
         if not attempt.ended and (call.effects.writes or ticket.limit):
             work = Lingering(f"an earlier call to {call.name}", ticket.claim, call.conversation, ticket.pool)
+            work.winding_down = attempt.task is not None
             attempt.when_ended(self._dispatcher.shared.linger(work))
+            if attempt.task:
+                self.scope.loop.call_later(_WIND_DOWN_SECONDS, self._dispatcher.shared.stop_waiting_for, work)
 
     def _ran(self, slot: Slot, output: Output) -> None:
         slot.run = None
@@ -331,11 +352,10 @@ class Executor:
         hook = self._dispatcher.post_tool_call
         if hook and not slot.prepared:
             slot.unscreened = result
-            answer = self._context.copy().run(hooks.consult, hook, slot.call, (shown := replace(result)))
+            answer = hooks.consult(hook, slot.call, (shown := replace(result)))
             self._when_answered(slot, answer, partial(self._revised, result, shown))
         else:
             self._finish(slot, result)
-        self.pump()
 
     def _revised(self, result: Result, shown: Result, slot: Slot, revision: object) -> None:
         self._finish(slot, hooks.revised(result, shown if revision is None else revision))
@@ -379,9 +399,8 @@ class Executor:
         if slot.ticket:
             self._dispatcher.shared.release(slot.ticket)
             slot.ticket = None
-        if slot.has_lane:
-            slot.has_lane = False
-            self.scope.free_lanes += 1
+        if slot.lane:
+            self.scope.lanes.leave(slot)
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:

@@ -1,6 +1,7 @@
 """The user's functions around a call, and how their answers are read."""
 
 import inspect
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -29,7 +30,7 @@ def consult(hook: Callable[..., Any], *args: Any) -> Any:
     """What the hook returns, or else what it raises."""
     try:
         return hook(*args)
-    except Exception as error:
+    except (Exception, CancelledError) as error:
         return error
 
 
@@ -44,15 +45,15 @@ def denial(verdict: object) -> str | None:
     if isinstance(verdict, BaseException):
         return f"pre_tool_call raised {describe_error(verdict)}"
     if isinstance(verdict, Deny):
-        return verdict.reason
-    return verdict if isinstance(verdict, str) else "pre_tool_call refused it"
+        verdict = verdict.reason
+    return verdict if verdict and isinstance(verdict, str) else "pre_tool_call refused it"
 
 
 def revised(result: Result, revision: object) -> Result:
     """The result after `post_tool_call`. The call has run, so only a `Result` alters its status."""
     if revision is None:
         return result
-    if isinstance(revision, Result):
+    if isinstance(revision, Result) and isinstance(revision.text, str):
         changed = replace(revision, id=result.id, name=result.name, lingers=result.lingers)
     elif isinstance(revision, str):
         changed = replace(result, text=revision)

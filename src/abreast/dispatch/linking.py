@@ -4,10 +4,11 @@ import asyncio
 import math
 
 from abreast.core.calls import Call, Output, Result
-from abreast.core.effects import READS_ANYTHING
+from abreast.core.effects import READS_ANYTHING, Effects
 from abreast.core.errors import ToolError
 from abreast.core.tools import Tool
-from abreast.dispatch.admission import NO_EFFECTS, Admitted, not_run, only_reads, skipped
+from abreast.dispatch.admission import NO_EFFECTS, UNKNOWN_TARGET, Admitted, not_run, only_reads, skipped
+from abreast.dispatch.bridge import TOOL_CALL
 from abreast.dispatch.chains import Link
 from abreast.dispatch.executor import Executor
 
@@ -15,6 +16,10 @@ from abreast.dispatch.executor import Executor
 def admit_link(call: Call, link: Link, executor: Executor) -> Admitted:
     """What a link reads is unknown until its sources end, so it is scheduled as a read of anything."""
     dispatcher = executor.scope.dispatcher
+    # A write that is refused here has still failed, so the side effects that depend on it are skipped.
+    if written := _side_effect_of(call, dispatcher.toolbox.find(call.name)):
+        call.effects = written
+        return Admitted(call, None, {}, not_run(only_reads(call)))
     try:
         sources = link.sources()
     except ToolError as error:
@@ -31,17 +36,25 @@ def admit_link(call: Call, link: Link, executor: Executor) -> Admitted:
         except ToolError as error:
             return not_run(str(error))
         calls = [Call(f"{call.id}.{n}" if n else call.id, call.name, given) for n, given in enumerate(arguments)]
-        return link.outcome(arguments, await _run_reads(calls, executor))
+        outcome = link.outcome(arguments, await _run_reads(calls, executor))
+        if any(made.effects.known_side_effect for made in calls):
+            call.effects = UNKNOWN_TARGET
+        return outcome
 
-    # A write that is refused here has still failed, so the side effects that depend on it are skipped.
-    target = dispatcher.toolbox.find(call.name)
-    if target and target.writes is not None and not callable(target.writes):
-        admitted = Admitted(call, target, {})
-        call.effects = admitted.assess()
-        admitted.refuse(not_run(only_reads(call)))
-        return admitted
     call.effects = READS_ANYTHING
-    return Admitted(call, Tool(call.name, "", {}, follow, read_only=True, timeout=math.inf, retries=0), {})
+    # Not under the tool's own name: a call lends its place in that tool's limit to the calls inside it.
+    return Admitted(call, Tool(TOOL_CALL, "", {}, follow, read_only=True, timeout=math.inf, retries=0), {})
+
+
+def _side_effect_of(call: Call, tool: Tool | None) -> Effects | None:
+    """The call's effects, if they show a side effect even with the references unresolved."""
+    if tool is None or not tool.may_write:
+        return None
+    try:
+        effects = tool.effects(call.arguments)
+    except Exception:  # An effects function is written for values, and may raise anything on a reference.
+        return None
+    return effects if effects.known_side_effect else None
 
 
 async def _run_reads(calls: list[Call], parent: Executor) -> list[Result]:

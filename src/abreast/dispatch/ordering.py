@@ -2,23 +2,18 @@
 
 import heapq
 import os
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from abreast.core.calls import Call, Status
 from abreast.core.effects import FILE, Effects
-from abreast.core.schedule import ALL_FILES, ROOT, Claim, ClaimIndex, Schedule
-from abreast.dispatch.paths import LONGEST_PATH, claim_of
+from abreast.core.schedule import ROOT, Claim, ClaimIndex, Schedule
+from abreast.dispatch.paths import HARD_LINKS, LONGEST_PATH, claim_of, widened
+from abreast.dispatch.waits import Wait as Wait
+from abreast.dispatch.waits import Waits
 
 _ENDINGS = {"error": "failed", "denied": "was denied", "skipped": "was skipped", "interrupted": "was interrupted"}
-
-
-@dataclass(slots=True, frozen=True)
-class Wait:
-    """An earlier call that a call waits for."""
-
-    position: int
-    reason: str
 
 
 @dataclass(slots=True)
@@ -27,9 +22,10 @@ class _Entry:
     claim: Claim
     reassess: Callable[[], Effects] | None
     has_paths: bool
-    doubts: int | None = None
-    """The unfinished call that may yet change what this one's paths mean."""
     doubted: int | None = None
+    """The last call that could change what this one's paths mean."""
+    wide: bool = False
+    """It is scheduled as if it touched every file."""
     released: bool = False
     ending: Status | None = None
     overtaken_by: int | None = None
@@ -52,7 +48,9 @@ class Ordering:
         self._doubters: dict[int, list[int]] = {}
         self._failed = ClaimIndex()
         self._lingering = ClaimIndex()
-        self._history: ClaimIndex | None = None
+        self._history: Waits | None = None
+        self._released: ClaimIndex | None = None
+        """Made only once a path has changed its meaning, as `_history` is only for `waits`."""
 
     def add(self, call: Call, reassess: Callable[[], Effects] | None = None, before: int | None = None) -> bool:
         """Returns whether the call is ready.
@@ -60,10 +58,12 @@ class Ordering:
         `reassess` gives its effects afresh, if they can depend on the disk. With `before`, it waits only for the calls
         before that position.
         """
-        entry = _Entry(call, claim_of(call.effects), reassess, call.effects.has_paths)
+        has_paths = call.effects.has_paths
+        entry = _Entry(call, claim_of(call.effects), reassess if has_paths else None, has_paths)
         self._entries[call.position] = entry
         self._history = None
-        entry.released = self._schedule.arrive(call.position, self._stake(entry), before)
+        if self._schedule.arrive(call.position, self._stake(entry), before):
+            self._mark_released(entry)
         return entry.released
 
     def end(self, position: int, status: Status, lingers: bool = False) -> list[int]:
@@ -82,6 +82,7 @@ class Ordering:
         """Take back the turn's last calls, of which no side effect has run."""
         for position in sorted(positions, reverse=True):
             if self._entries.pop(position, None):
+                self._released = self._history = None
                 self._schedule.end(position)
                 self._doubters.pop(position, None)
                 for index in (self._relinkers, self._failed, self._lingering):
@@ -90,6 +91,8 @@ class Ordering:
     def refresh(self, position: int) -> list[int]:
         """Resolve a ready call's paths again after a delay. Returns the ready calls, itself too if it still is."""
         self._entries[position].released = False
+        if self._released:
+            self._released.discard(position)
         return self._release([position], [])
 
     def claim(self, position: int) -> Claim:
@@ -116,34 +119,43 @@ class Ordering:
         if position not in self._entries:
             return []
         if self._history is None:
-            self._history = ClaimIndex()
-            for known, other in self._entries.items():
-                self._history.add(known, other.claim)
-        entry = self._entries[position]
-        earlier = {p for p in self._history.conflicts(entry.claim) if p < position}
-        reasons = {p: _why(self._entries[p], entry) for p in earlier}
-        if entry.has_paths:
-            for p, other in self._entries.items():
-                if p < position and other.doubted is not None and _widened(other.claim).conflicts(entry.claim):
-                    reasons.setdefault(other.doubted, f"it may change what the path in {p} means")
-        return [Wait(p, reasons[p]) for p in sorted(reasons)]
+            entries = self._entries.items()
+            doubted = {p: entry.doubted for p, entry in entries if entry.doubted is not None}
+            self._history = Waits({p: entry.claim for p, entry in entries}, doubted)
+        return self._history.of(position, self._entries[position].has_paths)
 
     def _name(self, position: int) -> str:
         call = self._entries[position].call
         return f"{call.name} (id {call.id})"
 
-    def _stake(self, entry: _Entry) -> Claim:
+    def _mark_released(self, entry: _Entry) -> None:
+        entry.released = True
+        if self._released:
+            self._released.add(entry.call.position, entry.claim)
+
+    def _overtaker(self, entry: _Entry) -> int | None:
+        if self._released is None:
+            self._released = ClaimIndex()
+            for position, other in self._entries.items():
+                if other.released:
+                    self._released.add(position, other.claim)
+        last = self._released.latest_conflict(entry.claim, sys.maxsize)
+        return last if last is not None and last > entry.call.position else None
+
+    def _stake(self, entry: _Entry, wide: bool = False) -> Claim:
         """Note whom the call doubts and who should doubt it. Returns the claim to schedule it under."""
         position, effects, claim = entry.call.position, entry.call.effects, entry.claim
         if not entry.has_paths:
             if ROOT in claim.writes:
                 self._relinkers.add(position, claim)
             return claim
-        entry.doubts = self._relinker_before(entry)
-        if entry.doubts is not None:
-            entry.doubted = entry.doubts
-            self._doubters.setdefault(entry.doubts, []).append(position)
-            claim = _widened(claim)
+        doubts = self._relinker_before(entry)
+        if doubts is not None:
+            entry.doubted, self._history = doubts, None
+            self._doubters.setdefault(doubts, []).append(position)
+        entry.wide = wide or doubts is not None
+        if entry.wide:
+            claim = widened(claim)
         self._relinkers.discard(position)
         written = [key for key in claim.writes if key == ROOT or key.startswith(FILE)]
         if written and (ROOT in written or _relinks(entry.call)):
@@ -180,30 +192,31 @@ class Ordering:
                 for later in self._resolve_again(entry):
                     heapq.heappush(queue, later)
             if not self._schedule.waiting(position):
-                entry.released = True
+                self._mark_released(entry)
                 ready.append(position)
         return ready
 
     def _resolve_again(self, entry: _Entry) -> list[int]:
         """Returns the calls whose turn it is to be looked at."""
-        position, before, was_wide = entry.call.position, entry.claim, entry.doubts is not None
+        position, before, was_wide = entry.call.position, entry.claim, entry.wide
         if entry.reassess:
             entry.call.effects = entry.reassess()
         claim = claim_of(entry.call.effects)
-        if (claim.reads, claim.writes) != (before.reads, before.writes):
-            entry.claim = claim
-            self._history = None
-            for later, other in self._entries.items():
-                if later > position and other.released and other.claim.conflicts(claim):
-                    entry.overtaken_by = later
-        elif not was_wide:
+        changed = (claim.reads, claim.writes) != (before.reads, before.writes)
+        if not (changed or was_wide):
             return []
-        return self._schedule.revise(position, self._stake(entry)) + self._doubters.pop(position, [])
+        if changed:
+            entry.claim, self._history = claim, None
+            entry.overtaken_by = self._overtaker(entry)
+        # A file has gained a name, of which the claims that others made on its old names know nothing.
+        staked = self._stake(entry, wide=changed and bool(_hard_links(claim) - _hard_links(before)))
+        if entry.wide and was_wide and not changed:
+            return []
+        return self._schedule.revise(position, staked) + self._doubters.pop(position, [])
 
 
-def _widened(claim: Claim) -> Claim:
-    reads, writes = ([ALL_FILES if k.startswith(FILE) else k for k in keys] for keys in (claim.reads, claim.writes))
-    return Claim(reads, writes)
+def _hard_links(claim: Claim) -> set[str]:
+    return {key for key in claim.reads + claim.writes if key.startswith(HARD_LINKS + "/")}
 
 
 def _relinks(call: Call) -> bool:
@@ -224,21 +237,3 @@ def _relinks(call: Call) -> bool:
     texts = [v for v in call.arguments.values() if isinstance(v, str) and 0 < len(v) < LONGEST_PATH]
     others = [text for text in texts if not path.endswith(text)]
     return any(os.path.lexists(text) or os.path.lexists(os.path.join(os.path.dirname(path), text)) for text in others)
-
-
-def _why(earlier: _Entry, later: _Entry) -> str:
-    if ROOT in earlier.claim.writes:
-        return "that call is a barrier"
-    if ROOT in later.claim.writes:
-        return "this call is a barrier"
-    key = earlier.claim.contested(later.claim) or ""
-    if ROOT in earlier.claim.reads + later.claim.reads and not key.startswith("\0"):
-        reader = "this" if ROOT in later.claim.reads else "that"
-        return f"{reader} call may read anything, and the other writes {_shown(key)}"
-    return f"both touch {_shown(key)}"
-
-
-def _shown(key: str) -> str:
-    if key.startswith("\0"):
-        return "a file with several names" if key.startswith("\0inode") else "something unknown"
-    return (key[len(FILE) :] or "/") if key.startswith(FILE) else key

@@ -1,6 +1,7 @@
 """Turns what a tool returns or raises into an `Output`."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from abreast.core.calls import File, Output
@@ -11,7 +12,7 @@ def output_of(value: Any) -> Output:
     if isinstance(value, str):
         return Output(value)
     if isinstance(value, Output):
-        return value
+        return value if isinstance(value.text, str) else replace(value, text=as_json(value.text))
     parts = value if isinstance(value, list | tuple) else (value,)
     files = tuple(part for part in parts if isinstance(part, File))
     if not files:
@@ -27,7 +28,10 @@ def failure_of(error: BaseException) -> Output:
 
 
 def describe_error(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    try:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # Its own `__str__` is broken.
+        return type(error).__name__
 
 
 def _plain(value: Any) -> Any:
@@ -42,6 +46,9 @@ _encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
 def as_json(value: Any) -> str:
     try:
         return _encode(value)
-    except (TypeError, ValueError, RecursionError):
+    except Exception:
         # The tool has done its work, so a result that JSON cannot hold is still a result.
-        return repr(value)
+        try:
+            return repr(value)
+        except Exception:
+            return f"<a {type(value).__name__} that cannot be written as text>"

@@ -30,16 +30,26 @@ def claim_of(effects: Effects) -> Claim:
     return Claim(reads, writes)
 
 
+def widened(claim: Claim) -> Claim:
+    """The claim as if each of its paths might mean any file."""
+    reads, writes = ([ALL_FILES if k.startswith(FILE) else k for k in keys] for keys in (claim.reads, claim.writes))
+    return Claim(reads, writes)
+
+
 def _claim_path(path: str, keys: list[str], reads: list[str]) -> None:
     """Walk the path as the kernel would. What it ends at goes to `keys`, and what it only passes to `reads`."""
-    if path.startswith("~"):
-        # A tool may or may not expand the tilde, so claim both meanings.
-        _claim_path("./" + path, keys, reads)
-        path = os.path.expanduser(path)
-    if len(path) > LONGEST_PATH:
+    try:
+        if path.startswith("~"):
+            # A tool may or may not expand the tilde, so claim both meanings.
+            _claim_path("./" + path, keys, reads)
+            path = os.path.expanduser(path)
+        absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    except (OSError, ValueError):  # No such user can exist, or the working directory is gone.
+        absolute = None
+    if absolute is None or len(path) > LONGEST_PATH:
         keys.append(ALL_FILES)
         return
-    here, parts = _split(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+    here, parts = _split(absolute)
     existing, found, links = here, None, 0
     while parts:
         part = parts.pop()

@@ -9,8 +9,9 @@ from abreast.core.errors import ToolError
 from abreast.dispatch.admission import admit
 from abreast.dispatch.batches import Step
 from abreast.dispatch.chains import Link
-from abreast.dispatch.ordering import Ordering, Wait
+from abreast.dispatch.ordering import Ordering
 from abreast.dispatch.toolbox import Toolbox
+from abreast.dispatch.waits import Wait
 
 
 @dataclass(slots=True)

@@ -133,7 +133,8 @@ class Deadlines:
         self._next = due
         self._timer = self._loop.call_at(due, self._ring, due) if due < math.inf else None
 
-    def _ring(self, now: float) -> None:
+    def _ring(self, due: float) -> None:
+        now = max(due, self._loop.time())
         for run in list(self._due):
             if self._due.get(run, math.inf) <= now:
                 del self._due[run]
@@ -154,10 +155,13 @@ class Run:
     timeout: float
     retries: int
     writes: bool
+    limited: bool
+    """Its tool has a limit, which a retry would pass while the attempt before it still runs."""
     done: Callable[[Output], None]
     left_running: Callable[[Attempt], None]
     _tries: int = 0
     _attempt: Attempt | None = None
+    _timed_out: Attempt | None = None
 
     def begin(self) -> None:
         self._tries += 1
@@ -182,13 +186,16 @@ class Run:
 
     def time_is_up(self) -> None:
         attempt = self._attempt
+        text = f"Timed out after {self.timeout:g} s."
         if attempt is None:  # The pause before a retry has passed.
+            if self.limited and self._timed_out and not self._timed_out.ended:
+                return self.done(Output(text, "error"))
             return self.begin()
         self.inbox.deliver()  # A result that is already on its way is not late.
         if attempt is not self._attempt:
             return None
         self.stop()
-        text = f"Timed out after {self.timeout:g} s."
+        self._timed_out = attempt
         if self.writes:
             text += " It may have taken effect, or may yet: check before trying again."
         return self._landed(Output(text, "interrupted" if self.writes else "error", lingers=self.writes), True)

@@ -1,14 +1,16 @@
 """The state of a turn, and of each of its calls, that the executor works on."""
 
 import asyncio
-import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from abreast.core.calls import Ask, Call, Result
+from abreast.core.tools import Tool
 from abreast.dispatch.admission import Admitted
 from abreast.dispatch.approvals import Approvals
 from abreast.dispatch.budget import Budget
+from abreast.dispatch.lanes import Lanes
 from abreast.dispatch.running import Deadlines, Run
 from abreast.dispatch.shared import Ticket
 from abreast.dispatch.threads import Inbox
@@ -16,7 +18,6 @@ from abreast.dispatch.threads import Inbox
 if TYPE_CHECKING:
     from abreast.dispatch.convoys import Convoy
     from abreast.dispatch.dispatcher import Dispatcher
-    from abreast.dispatch.executor import Executor
 
 
 @dataclass(slots=True)
@@ -30,11 +31,10 @@ class Scope:
     inbox: Inbox
     deadlines: Deadlines
     began: float
-    free_lanes: int
+    lanes: Lanes
     approvals: Approvals | None
-    queue: list[tuple[int, int, "Executor", "Slot"]] = field(default_factory=list)
-    """Calls that lack only a lane, earliest first."""
-    arrivals: "itertools.count[int]" = field(default_factory=itertools.count)
+    fail: Callable[[Exception], None] | None = None
+    """Ends the turn with an error that nothing foresaw, which would otherwise leave it waiting for ever."""
     tasks: set["asyncio.Task[Any]"] = field(default_factory=set)
     """Everything begun for this turn that has yet to end."""
 
@@ -52,7 +52,8 @@ class Slot:
     convoy: "Convoy | None" = None
     settled: bool = False
     approved: Ask | None = None
-    has_lane: bool = False
+    lane: Tool | None = None
+    """The tool for which it holds a lane."""
     ticket: Ticket | None = None
     run: Run | None = None
     pending: "asyncio.Task[Any] | None" = None

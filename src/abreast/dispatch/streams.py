@@ -1,6 +1,7 @@
 """Reads a model's stream, of whichever kind, without blocking the loop."""
 
 import asyncio
+import contextlib
 import inspect
 import threading
 from collections.abc import AsyncIterable, Callable, Iterable
@@ -28,10 +29,16 @@ async def _drain_async(events: AsyncIterable[Any], take: Callable[[Any], None]) 
         async for event in events:
             take(event)
     except BaseException:
-        close = getattr(events, "aclose", None) or getattr(events, "close", None)
-        if close and inspect.isawaitable(closing := close()):
-            await closing
+        await close(events)
         raise
+
+
+async def close(events: Events) -> None:
+    """The turn is over already, so a failure to close has nothing to add."""
+    method = getattr(events, "aclose", None) or getattr(events, "close", None)
+    with contextlib.suppress(Exception):
+        if method and inspect.isawaitable(closing := method()):
+            await closing
 
 
 async def _drain_blocking(events: Iterable[Any], take: Callable[[Any], None], inbox: Inbox) -> None:

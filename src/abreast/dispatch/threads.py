@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _IDLE_SECONDS = 10
+_UNWIND_SECONDS = 1
 
 
 class _Workers:
@@ -92,13 +93,14 @@ class Inbox:
         self.loop = loop
         self._letters: deque[Callable[[], None]] = deque()
         self._rung = False
+        self._context = copy_context()
 
     def post(self, callback: Callable[[], None]) -> None:
         self._letters.append(callback)
         if not self._rung:
             self._rung = True
             with contextlib.suppress(RuntimeError):  # The loop has closed, so its turn is over.
-                self.loop.call_soon_threadsafe(self.deliver)
+                self.loop.call_soon_threadsafe(self.deliver, context=self._context)
 
     def deliver(self) -> None:
         self._rung = False
@@ -146,17 +148,22 @@ _inherited: list[asyncio.AbstractEventLoop] = []
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end from blocking code, even where a loop is running, as in a notebook."""
-    if asyncio._get_running_loop() is None:
-        if not hasattr(_local, "loop"):
-            _local.loop = _ThreadLoop()
-        result: T = _local.loop.runner.run(coroutine, context=copy_context())
-        return result
     running: Future[asyncio.Task[Any] | None] = Future()
 
     async def announced() -> T:
         running.set_result(asyncio.current_task())
         return await coroutine
 
+    if asyncio._get_running_loop() is None:
+        if not hasattr(_local, "loop"):
+            _local.loop = _ThreadLoop()
+        runner: asyncio.Runner = _local.loop.runner
+        try:
+            return runner.run(announced(), context=copy_context())
+        finally:
+            # An interrupt that broke out of the loop would leave the task to carry on during the next run.
+            if running.done() and (task := running.result()) and task.cancel():
+                runner.run(asyncio.wait([task], timeout=_UNWIND_SECONDS))
     outcome: Future[T] = in_thread(run_blocking, announced())
     try:
         outcome.exception()

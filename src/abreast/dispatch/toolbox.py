@@ -4,6 +4,7 @@ import copy
 import json
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from types import MethodType
 from typing import TYPE_CHECKING
 
 from abreast import wire
@@ -25,6 +26,8 @@ _MOST_NAMES_LISTED = 30
 
 
 def flatten(tools: ToolLike) -> Iterator[Tool | ToolSource]:
+    if isinstance(tools, MethodType) and isinstance(tools.__func__, FunctionTool):  # @classmethod above @tool
+        tools = tools.__func__.bound_to(tools.__self__)
     if isinstance(tools, FunctionTool) and tools.unbound:
         raise DeclarationError(f"Tool {tools.name!r} is a method. Pass it from an instance, as instance.{tools.name}.")
     if isinstance(tools, Tool | ToolSource):
@@ -94,6 +97,12 @@ class Toolbox:
                     self._all = {t.name: t for tools in current for t in tools} | self._fixed
                     self._seen, self._index, self._names = current, None, {}
         return self._all
+
+    def without_sources(self) -> "Toolbox":
+        """A view that never waits for a server."""
+        view = copy.copy(self)
+        view._sources, view._seen, view._all, view._names = [], [], self._fixed, {}
+        return view
 
     def find(self, name: str) -> Tool | None:
         return self._fixed.get(name) or self._own.get(name) or self.tools.get(name)

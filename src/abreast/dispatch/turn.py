@@ -9,16 +9,18 @@ from abreast import wire
 from abreast.core.calls import Call, Result, Usage
 from abreast.core.errors import ProviderError
 from abreast.core.events import Event, Replied, TextDelta
-from abreast.dispatch.batches import Step, Unpacked
+from abreast.dispatch.admission import Admitted
+from abreast.dispatch.batches import Step, Unpacked, Unpacker
 from abreast.dispatch.budget import Budget, fit
 from abreast.dispatch.executor import Executor
+from abreast.dispatch.hooks import withheld
 from abreast.dispatch.linking import admit_link
-from abreast.dispatch.ordering import Wait
 from abreast.dispatch.outputs import describe_error
 from abreast.dispatch.previews import well_formed
 from abreast.dispatch.scope import Scope
-from abreast.dispatch.streams import Events, drain
+from abreast.dispatch.streams import Events, close, drain
 from abreast.dispatch.threads import in_thread
+from abreast.dispatch.waits import Wait
 from abreast.wire.reply import FormatName, Message, Reply, StopReason
 
 CLEAN_UP_SECONDS = 0.5
@@ -61,7 +63,10 @@ class Turn:
         self._changed = asyncio.Event()
         self._over = asyncio.Event()
         self._failure: BaseException | None = None
-        self._stopping = self._taking_reply = False
+        self._stopping = self._taking_reply = self._reading = False
+        self._alive: asyncio.Future[None] = scope.loop.create_future()
+        """The reader waits on it to the end, so that a loop that shuts down, cancelling every task, stops the turn."""
+        scope.fail = self._fail
         self._reader = scope.loop.create_task(self._read(source))
         scope.own(self._reader)
 
@@ -118,11 +123,13 @@ class Turn:
         """Start nothing more, keep the finished results, and give up the rest. Any thread may call it."""
         if self.done or self._stopping:
             return
+        self._executor.start_nothing_more()
         if asyncio._get_running_loop() is not self._scope.loop:
             self._scope.inbox.post(self.stop)
             return
-        self._stopping = self._executor.stopped = True
-        self._reader.cancel()
+        self._stopping = True
+        if self._reading:
+            self._reader.cancel()
         if not self._taking_reply:
             self._wind_down()
 
@@ -161,38 +168,58 @@ class Turn:
             await asyncio.wait(tasks, timeout=deadline - self._scope.loop.time())
 
     async def _read(self, source: Reply | Events) -> None:
-        toolbox = self._dispatcher.toolbox
         try:
-            if not toolbox.loaded:
-                await asyncio.wrap_future(in_thread(lambda: toolbox.tools))
-            if not isinstance(source, Reply):
-                await drain(source, self._take_event, self._scope.inbox)
+            await self._take_in(source)
+            self._take_reply()
+            await self._alive
         except asyncio.CancelledError:
             self.stop()
             raise
         except Exception as error:
-            self._failure = self._failure or error
+            self._fail(error)
+
+    async def _take_in(self, source: Reply | Events) -> None:
+        toolbox, unread = self._dispatcher.toolbox, None if isinstance(source, Reply) else source
+        self._reading = not self._stopping
         try:
-            self._take_reply()
-        except Exception as error:
-            self._failure = error
-            self._end()
+            if self._reading and not toolbox.loaded:
+                await asyncio.wrap_future(in_thread(lambda: toolbox.tools))
+            if self._reading and unread is not None:
+                events, unread = unread, None
+                try:
+                    await drain(events, self._take_event, self._scope.inbox)
+                except Exception as error:
+                    self._failure = self._failure or error
+        finally:
+            if unread is not None:
+                await close(unread)
 
     def _take_event(self, event: Any) -> None:
         assert self._assembler is not None
-        if self._stopping:
-            return
-        for piece in self._assembler.feed(event):
+        for piece in () if self._stopping else self._assembler.feed(event):
+            if self._stopping:
+                return
             if isinstance(piece, str):
                 self._emit(TextDelta(piece))
-            elif self._assembler.format and not self._stopping:
-                for step in self._dispatcher.unpacker.steps(piece, self._assembler.format, len(self._streamed)):
+            elif self._assembler.format:
+                self._take_call(piece, self._assembler.format)
+
+    def _take_call(self, call: Call, format: FormatName) -> None:
+        try:
+            for step in self._dispatcher.unpacker.steps(call, format, len(self._streamed)):
+                if not self._stopping:
                     self._streamed.append(_identity(step))
                     self._submit(step)
-                self._executor.pump()
+            self._executor.pump()
+        except Exception as error:
+            self._fail(error)
 
     def _submit(self, step: Step) -> None:
-        prepared = admit_link(step.call, step.link, self._executor) if step.link else None
+        prepared = None
+        if self._stopping and not self._dispatcher.toolbox.loaded:
+            prepared = Admitted(step.call, None, {})
+        elif step.link:
+            prepared = admit_link(step.call, step.link, self._executor)
         self._executor.submit(step.call, prepared, step.convoy)
 
     def _take_reply(self) -> None:
@@ -207,7 +234,10 @@ class Turn:
         if reply.stop_reason == "error" and not (reply.calls or self._stopping or self._failure):
             # With no result to carry the news, a loop would take the reply for a final answer.
             self._failure = ProviderError(f"The model's reply failed: {reply.error or 'it broke off'}")
-        unpacked = self._dispatcher.unpacker.unpack(reply)
+        unpacker = self._dispatcher.unpacker
+        if not self._dispatcher.toolbox.loaded:  # Stopped while its servers start.
+            unpacker = Unpacker(self._dispatcher.toolbox.without_sources(), self._dispatcher.max_batch)
+        unpacked = unpacker.unpack(reply)
         self._reconcile(unpacked.steps)
         self._unpacked = unpacked
         self._emit(Replied(unpacked.reply.messages, self.calls))
@@ -235,31 +265,48 @@ class Turn:
             self._submit(step)
 
     def _wind_down(self) -> None:
-        if self._unpacked is None:
-            return self._take_reply()
+        try:
+            if self._unpacked is None:
+                return self._take_reply()
+        except Exception as error:
+            self._failure = self._failure or error
         self._executor.stop()
         return self._conclude()
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._stopping = self._taking_reply = False
+        self.stop()
 
     def _conclude(self) -> None:
         if self.done or self._executor.unfinished:
             return
+        self.results = [slot.result for slot in self._executor.slots if slot.result]
         try:
-            results = [slot.result for slot in self._executor.slots if slot.result]
-            if results:
-                for notices in self._dispatcher.toolbox.notifiers:
-                    self.notes += notices(self._scope.conversation)
-                self.results, self._answers = self._render(results)
+            if self.results and self._unpacked:
+                self._answer()
         except Exception as error:
-            self.results, self._failure = results, error
-        self._end()
-
-    def _end(self) -> None:
+            self._failure = self._failure or error
+            self._unpacked = None  # No messages at all are a valid history. Calls without results are not.
         self.done = True
         self._scope.deadlines.close()
+        self._scope.fail = None
         self._executor.close()
         self.elapsed = self._scope.loop.time() - self._scope.began
+        if not self._alive.done():
+            self._alive.set_result(None)
         self._over.set()
         self._changed.set()
+
+    def _answer(self) -> None:
+        try:
+            for notices in self._dispatcher.toolbox.notifiers:
+                self.notes += notices(self._scope.conversation)
+            self.results, self._answers = self._render(self.results)
+        except Exception as error:
+            self._failure = self._failure or error
+            self.notes.clear()
+            self._answers = self._render([withheld(result, "it could not be sent") for result in self.results])[1]
 
     def _render(self, results: list[Result]) -> tuple[list[Result], list[Message]]:
         assert self._unpacked is not None
@@ -278,10 +325,12 @@ class Turn:
         if self._listener:
             try:
                 self._listener(event)
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
                 self._listener = None
                 self._failure = self._failure or error
                 self.stop()
+        if self._alive.cancelled():
+            self.stop()
 
 
 def _identity(step: Step) -> tuple[object, ...]:
