@@ -8,6 +8,8 @@ import json
 import random
 from datetime import UTC, datetime
 
+from abreast.wire import user_message
+
 CWD = "/home/dev/shop"
 START = 1_800_000_000.0
 
@@ -104,6 +106,56 @@ def pi(steps, **options):
         if kind == "calls":
             message["content"] = [{"type": "toolCall", "id": i, "name": n, "arguments": a} for i, n, a in what]
         yield {"type": "message", "timestamp": stamp, "message": message}
+
+
+def messages(steps, format):
+    """The session as a provider's messages. Here a turn may start with a `Say`, which is the text beside its calls."""
+    write = {"openai-chat": _chat, "openai-responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
+    history = []
+    for number, step in enumerate(steps):
+        if isinstance(step, str) and not isinstance(step, Say):
+            history.append(user_message(format, step))
+            continue
+        parts = [step] if isinstance(step, Say) else step
+        text = "".join(part for part in parts if isinstance(part, Say))
+        calls = [(f"c{number}_{at}", *part) for at, part in enumerate(parts) if not isinstance(part, Say)]
+        answered = [call for call in calls if call[3] is not None]
+        history += write.get(format, _bedrock)(text, calls, answered)
+    return history
+
+
+def _chat(text, calls, answered):
+    uses = [{"id": i, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}} for i, n, a, _ in calls]
+    yield {"role": "assistant", "content": text or None} | ({"tool_calls": uses} if uses else {})
+    yield from ({"role": "tool", "tool_call_id": i, "content": r} for i, _, _, r in answered)
+
+
+def _responses(text, calls, answered):
+    if text:
+        yield {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+    yield from ({"type": "function_call", "call_id": i, "name": n, "arguments": json.dumps(a)} for i, n, a, _ in calls)
+    yield from ({"type": "function_call_output", "call_id": i, "output": r} for i, _, _, r in answered)
+
+
+def _anthropic(text, calls, answered):
+    uses = [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a, _ in calls]
+    yield {"role": "assistant", "content": [{"type": "text", "text": text}] * bool(text) + uses}
+    if results := [{"type": "tool_result", "tool_use_id": i, "content": r} for i, _, _, r in answered]:
+        yield {"role": "user", "content": results}
+
+
+def _gemini(text, calls, answered):
+    uses = [{"functionCall": {"name": n, "args": a}} for _, n, a, _ in calls]
+    yield {"role": "model", "parts": [{"text": text}] * bool(text) + uses}
+    if results := [{"functionResponse": {"name": n, "response": {"output": r}}} for _, n, _, r in answered]:
+        yield {"role": "user", "parts": results}
+
+
+def _bedrock(text, calls, answered):
+    uses = [{"toolUse": {"toolUseId": i, "name": n, "input": a}} for i, n, a, _ in calls]
+    yield {"role": "assistant", "content": [{"text": text}] * bool(text) + uses}
+    if results := [{"toolResult": {"toolUseId": i, "content": [{"text": r}]}} for i, _, _, r in answered]:
+        yield {"role": "user", "content": results}
 
 
 def save(path, rows):

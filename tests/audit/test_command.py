@@ -67,6 +67,9 @@ def test_unknown_tools_are_listed_and_can_be_declared(abreast, tmp_path):
     text = abreast("desk.jsonl").stdout
     assert "2 needed" in text
     assert "Unknown tools count as barriers: get_order." in text
+    assert "to see 1 turn needed and 1 more finding." in " ".join(text.split())
+    (tmp_path / "pasted.toml").write_text(text.partition("pass it with --config\n")[2])
+    assert "1 needed" in abreast("desk.jsonl", "--config", "pasted.toml").stdout
     assert "1 needed" in abreast("desk.jsonl", "--config", "mine.toml").stdout
     assert "1 needed" in abreast("desk.jsonl", "--tools", "desk.py").stdout
 

@@ -110,6 +110,12 @@ def test_partition_holds_back_what_rests_on_a_result_or_on_a_waiting_call():
     assert partition([]) == ([], [])
 
 
+def test_partition_holds_back_every_use_of_a_borrowed_value():
+    user = ("get_user", {"user_id": "ann"}, '{"order": 4711}')
+    first, second = ("get_order", {"order_id": 4711}), ("get_user", {"user_id": "4711"})
+    assert partition([user, first, second], tools=[get_user, get_order]) == ([user], [first, second])
+
+
 def test_bad_calls_are_named():
     with pytest.raises(InputError, match="is not a call"):
         same_turn("read a.py", read("b.py"))

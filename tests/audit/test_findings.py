@@ -51,7 +51,7 @@ def test_each_kind_is_found(audit, writer, steps, expected):
         [[grep("total", "cart.py\nshop.py")], [read("cart.py")]],
         [Say("Let me know if you want more."), "go on", [read("a.py")]],
         [Say("I'll run it once you confirm."), "ok", [bash("make")]],
-        [Say("Let me read the file."), "No, read the other one.", [read("a.py")]],
+        [Say("Let me read the file."), "[Request interrupted by user]", [read("a.py")]],
         [[read("a.py"), bash("make out.txt"), read("out.txt")]],
         [[read("a.py"), bash("git checkout main"), read("b.py")]],
         [[CUT], [grep("total", "a.py")], Say("Those are all.")],
@@ -91,7 +91,8 @@ def test_declaring_unknown_tools_shows_their_habits(audit):
     unknown = audit(steps)
     assert found(unknown) == []
     assert unknown.bill.unknown_tools == {"get_user": 1, "get_order": 2}
-    assert unknown.bill.turns_behind_unknown_tools == 1
+    assert (unknown.bill.turns_needed, unknown.bill.turns_needed_if_declared) == (3, 2)
+    assert unknown.bill.findings_if_declared == 2
     assert found(audit(steps, table=LOOKUPS)) == [("chain", [1, 2]), ("serial-reads", [2, 3])]
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from abreast.audit import audit_logs
+from abreast.audit import EffectsTable, audit_logs
 from abreast.audit.readers import files
 from abreast.cli.audit_page import Page
 from abreast.core.errors import InputError
-from tests.audit.logs import Say, claude_code, codex, coding_session, edit, pi, read, save
+from tests.audit.logs import Say, claude_code, codex, coding_session, edit, messages, pi, read, save
 
 WRITERS = [claude_code, codex, pi]
 STEPS = ["Fix it.", [read("a.py"), read("b.py")], [edit("a.py")], Say("Done.")]
@@ -35,17 +35,28 @@ def test_the_real_logs_give_the_counts_in_their_index(shared):
 
 
 def test_the_labelled_findings_of_the_real_logs_hold(shared):
-    """labels.jsonl is model-labelled. Round 1 came before the rules were tightened, and round 2 after."""
+    """labels.jsonl is model-labelled. The rules changed after rounds 1 and 3, and a later verdict wins."""
     folder = shared / "corpus/transcripts"
     reported = [
-        (Path(report.log.file).relative_to(folder).as_posix(), finding.kind, [turn.place for turn in finding.turns])
+        (Path(report.log.file).relative_to(folder).as_posix(), finding.kind, *(turn.place for turn in finding.turns))
         for report in audit_logs([folder / "*/*"])
         for finding in report.findings
     ]
     labels = map(json.loads, Path(__file__).with_name("labels.jsonl").read_text().splitlines())
-    verdicts = [label["holds"] for label in labels if (label["file"], label["kind"], label["places"]) in reported]
+    holds = {(label["file"], label["kind"], *label["places"]): label["holds"] for label in labels}
+    verdicts = [holds[finding] for finding in reported if finding in holds]
     assert len(verdicts) >= max(100, 0.9 * len(reported))
     assert sum(verdicts) / len(verdicts) >= 0.9
+
+
+def test_the_airline_logs_show_chains_once_their_lookups_are_declared(shared):
+    logs = [shared / "corpus/transcripts/openai-messages/tau-*"]
+    bills = [report.bill for report in audit_logs(logs)]
+    table = EffectsTable(entries={name: {"read_only": True} for bill in bills for name in bill.likely_reads})
+    declared = [report.bill for report in audit_logs(logs, table)]
+    assert [bill.turns_needed_if_declared for bill in bills] == [bill.turns_needed for bill in declared]
+    assert all(bill.turns_needed < bill.tool_turns for bill in declared)
+    assert sum(bill.findings["chain"] for bill in declared) == 2
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -106,34 +117,6 @@ def test_a_log_saved_on_windows(tmp_path, encoding):
     assert counts(one(tmp_path / "log.txt")) == (2, 1, 3)
 
 
-def exchange(format, name):
-    given = {"path": name}
-    function = {"name": "read_file", "arguments": json.dumps(given)}
-    use = {"name": "read_file", "input": given}
-    return {
-        "openai-chat": [
-            {"role": "assistant", "tool_calls": [{"id": name, "type": "function", "function": function}]},
-            {"role": "tool", "tool_call_id": name, "content": "text"},
-        ],
-        "openai-responses": [
-            {"type": "function_call", "call_id": name, **function},
-            {"type": "function_call_output", "call_id": name, "output": "text"},
-        ],
-        "anthropic": [
-            {"role": "assistant", "content": [{"type": "tool_use", "id": name, **use}]},
-            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": name, "content": "text"}]},
-        ],
-        "gemini": [
-            {"role": "model", "parts": [{"functionCall": {"name": "read_file", "args": given}}]},
-            {"role": "user", "parts": [{"functionResponse": {"name": "read_file", "response": {"output": "text"}}}]},
-        ],
-        "bedrock": [
-            {"role": "assistant", "content": [{"toolUse": {"toolUseId": name, **use}}]},
-            {"role": "user", "content": [{"toolResult": {"toolUseId": name, "content": [{"text": "text"}]}}]},
-        ],
-    }[format]
-
-
 @pytest.mark.parametrize("format", ["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock"])
 @pytest.mark.parametrize(
     "saved",
@@ -144,7 +127,7 @@ def exchange(format, name):
     ],
 )
 def test_message_lists(tmp_path, format, saved):
-    (tmp_path / "log.json").write_text(saved(exchange(format, "a") + exchange(format, "b")))
+    (tmp_path / "log.json").write_text(saved(messages([[read("a")], [read("b")]], format)))
     report = one(tmp_path / "log.json")
     assert (report.log.agent, counts(report), report.bill.turns_needed) == (format, (2, 0, 2), 1)
     assert report.as_json()["findings"][0]["places"] == [1, 3]
@@ -152,7 +135,7 @@ def test_message_lists(tmp_path, format, saved):
 
 
 def test_one_conversation_on_each_line(tmp_path):
-    log = save(tmp_path / "all.jsonl", [{"messages": exchange("openai-chat", name)} for name in "ab"])
+    log = save(tmp_path / "all.jsonl", [{"messages": messages([[read(name)]], "openai-chat")} for name in "ab"])
     assert [report.log.file for report in audit_logs([log])] == [str(log), f"{log}:2"]
 
 

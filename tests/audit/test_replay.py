@@ -10,4 +10,4 @@ def test_the_real_dispatcher_takes_the_time_that_the_audit_says(audit):
     report = audit(["Look.", first, [bash("cat d.py", "d", 1)]], pi)
     seconds, faults = run_virtual(replay(report))
     assert faults == []
-    assert seconds == pytest.approx([20, 19, 18, 9], abs=0.01)
+    assert seconds == pytest.approx([20, 19, 18, 9, 11, 18], abs=0.01)

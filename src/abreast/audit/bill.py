@@ -26,8 +26,11 @@ class Bill:
     script_turns: int = 0
     """Turns whose one call is a script, which batches inside itself."""
     tool_calls: int = 0
-    turns_behind_unknown_tools: int = 0
-    """Turns that stay apart only because a tool declares no effects."""
+    likely_reads: Counter[str] = field(default_factory=Counter)
+    """The unknown tools whose names suggest that they only read."""
+    turns_needed_if_declared: int = 0
+    findings_if_declared: int = 0
+    """What the audit would show if the likely reads were declared. No other figure rests on this guess."""
     seconds: float = 0.0
     """The model's and the tools' time, without the user's."""
     seconds_avoidable: float = 0.0

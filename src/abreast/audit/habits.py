@@ -6,30 +6,37 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
-from abreast.audit.dependency import has_failed
 from abreast.audit.findings import Finding, label
 from abreast.audit.joining import MAX_TURN_CALLS, Group
 from abreast.audit.log import LoggedCall, LoggedTurn
+from abreast.audit.outcomes import cut_mark, has_failed
 from abreast.audit.table import files_of
-from abreast.audit.terms import MAX_DEPTH, last_sentence, terms_of, values
+from abreast.audit.terms import MAX_DEPTH, last_sentence, subject_of, terms_of, values
 from abreast.core.text import counted
 
 _INTENT = re.compile(
-    r"(?:(?:ok(?:ay)?|now|next|first|then|so)[, ]+)*(?:let me(?! know)|let's|i(?:'ll| will|'m going to| am going to))"
-    r"(?: now| first| just)? (?:check|read|look|search|run|open|fix|update|edit|add|create|write|start|find|inspect"
-    r"|examine|verify|test|apply|implement|fetch|get|list|make|see|try|take|review|remove|call|go ahead|proceed)\b",
+    r"(?:(?:ok(?:ay)?|now|next|first|then|so|sure|alright|great|good|got it|of course)[, ]+)*"
+    r"(?:let me|let's|i(?:'ll| will|'m going to| am going to|'m about to| need to| now need to))"
+    r"(?: now| first| just| also| quickly| next)? "
+    r"(?:add|apply|begin|call|change|check|create|delete|do|edit|examine|explore|fetch|find|fix|get|go ahead|grep"
+    r"|implement|inspect|install|investigate|list|look|make|modify|open|patch|proceed|pull|query|read|remove|rerun"
+    r"|retrieve|review|run|scan|search|see|start|take|test|try|update|use|verify|write)\b",
     re.I,
+)
+_HOLD_ON = re.compile(
+    r"(?:(?:just )?(?:one|a) (?:moment|sec(?:ond)?)|please (?:hold|wait)|hold on)\b[\w ,]{0,20}\W*$", re.I
 )
 _AWAITS_USER = re.compile(r"\?|\b(?:if|once|when|after|unless|until|please|confirm)\b", re.I)
 _NUDGE = re.compile(
-    r"\W*(?:(?:yes|ok(?:ay)?|please|continue|go (?:on|ahead)|proceed|do it|do that|keep going|then|now|so)\b\W*)*", re.I
-)
-_CUT = re.compile(
-    r"^Total output lines: \d+|results (?:are )?truncated|truncated output|output truncated|\btruncated\]"
-    r"|\(Cut: [^)\n]{0,80}|limit reached|\d more (?:files|results|matches)"
-    r'|"(?:has_?more|truncated)": ?true|"next_?(?:cursor|page_?token)": ?"[^"]',
+    r"\W*(?:(?:yes|ok(?:ay)?|sure|thanks|well|and|please|continue|go (?:on|ahead)|carry on|proceed|do (?:it|that|so)"
+    r"|keep going|then|now|so)\b\W*)*",
     re.I,
 )
+_CHANGES_FILES = re.compile(
+    r">(?!&| ?/dev/null)|<<|\b(?:git|gh|sed|perl|patch|tee|cp|mv|rm|ln|tar|unzip|curl|wget|rsync|black|prettier)\b"
+    r"|fmt\b|format|generate|codegen|--fix|--write"
+)
+_LISTS = re.compile(r"list|search|find|query", re.I)
 _LOOK_AHEAD = 30
 """The turns after a cut listing that are searched for a follow-up."""
 _MAX_CHAINED_RESULT = 50_000
@@ -78,24 +85,30 @@ def _evidence(earlier: LoggedTurn, later: LoggedTurn) -> str:
 def _narration(turn: LoggedTurn, following: list[LoggedTurn]) -> Iterator[Finding]:
     if turn.calls or turn.aborted:
         return
-    sentence = last_sentence(turn.text).replace("\u2019", "'")
+    sentence = last_sentence(_HOLD_ON.sub("", turn.text[-400:])).replace("\u2019", "'")
     if not _INTENT.match(sentence) or _AWAITS_USER.search(sentence):
         return
     message = f"The reply ends with “{sentence}” and makes no call."
     if not following:
         yield Finding("narration", [turn], message, ["The log ends there."])
-    elif following[0].calls and _NUDGE.fullmatch((following[0].prompt or "")[:200]):
-        then = following[0]
-        nudge = f" after the user's “{then.prompt}”" if then.prompt else ""
+        return
+    then = following[0]
+    said = (then.prompt or "")[:200]
+    if then.calls and _NUDGE.fullmatch(said):
+        nudge = f" after the user's “{said}”" if said else ""
         evidence = f"Turn {then.number} makes the call{nudge}: {label(then.calls[0])}."
         yield Finding("narration", [turn, then], message, [evidence], then.calls, [turn])
+    elif not said.startswith("[Request interrupted"):
+        # What the user said may have changed the plan, so no turn is counted as saved.
+        evidence = f"The user had to speak next: “{said}”" if said else f"Turn {then.number} makes none either."
+        yield Finding("narration", [turn], message, [evidence])
 
 
 def _split_reads(turn: LoggedTurn) -> Iterator[Finding]:
     """Reads on both sides of a barrier, where the later ones give no sign of wanting its outcome."""
     calls = turn.calls
     at = next((index for index, call in enumerate(calls) if not call.only_reads), 0)
-    if not at or calls[at].role not in ("check", "unknown"):
+    if not at or not _leaves_files_alone(calls[at]):
         return
     named = label(calls[at]) + (calls[at].command or "")
     movable = []
@@ -110,7 +123,15 @@ def _split_reads(turn: LoggedTurn) -> Iterator[Finding]:
         better = calls[:at] + movable + [call for call in calls[at:] if call not in moved]
         message = f"{label(calls[at])} runs alone, so the reads on its two sides cannot run together."
         evidence = [f"It does not name what {label(call)} reads." for call in movable[:5]]
+        evidence.append("Keep the order as it is if a later read is meant to see what it does.")
         yield Finding("split-reads", [turn], message, evidence, better)
+
+
+def _leaves_files_alone(call: LoggedCall) -> bool:
+    """Whether this is a barrier that is not plainly there to change files."""
+    if call.role == "command":
+        return call.command is not None and not _CHANGES_FILES.search(call.command)
+    return call.role in ("check", "unknown")
 
 
 def _chain(before: Group, group: Group) -> Iterator[Finding]:
@@ -120,10 +141,11 @@ def _chain(before: Group, group: Group) -> Iterator[Finding]:
         return
     if source not in before.turns[-1].calls or not all(call.only_reads for call in group.turns[0].calls):
         return
-    used = {_bare(value, call) for call in group.calls for _, value in values(call.arguments)}
-    copied = _copied(_structure(source), used)
+    given = {call: {_bare(value, call) for _, value in values(call.arguments)} for call in group.calls}
+    copied = set(_copied(_structure(source), set().union(*given.values())))
     assert group.apart
-    if any(group.apart.term.lower() in value.lower() for value in copied):
+    passes_on = all(given[call] & copied for call in group.turns[0].calls)
+    if passes_on and any(group.apart.term.lower() in value.lower() for value in copied):
         turns = [before.turns[-1], group.turns[0]]
         message = f"Turn {turns[1].number} only passes on what {label(source)} returned."
         evidence = [f"{group.apart.reason}: {group.apart.excerpt}"]
@@ -154,19 +176,19 @@ def _copied(data: object, used: set[str], depth: int = 0) -> list[str]:
 
 def _cut_listings(turn: LoggedTurn, following: list[LoggedTurn]) -> Iterator[Finding]:
     for call in turn.calls[:MAX_TURN_CALLS]:
-        result = call.result or ""
-        is_listing = call.role == "search" or (call.role in ("read", "unknown") and _is_json_listing(call))
-        cut = _CUT.search(f"{result[:100]}\n{result[-200:]}") if is_listing and not has_failed(call) else None
+        is_listing = call.role == "search" or (call.role in ("read", "unknown") and _is_listing(call))
+        cut = cut_mark(call) if is_listing and not has_failed(call) else None
         if cut and following and not any(_follows(call, later) for then in following for later in then.calls):
             evidence = [
-                f"Its result says “{cut[0]}”.",
+                f"Its result says “{cut}”.",
                 "No call in the turns that follow repeats, narrows or pages it.",
             ]
             yield Finding("cut-listing", [turn], f"{label(call)} was cut, and the rest was never seen.", evidence)
 
 
-def _is_json_listing(call: LoggedCall) -> bool:
-    return (call.result or "").startswith("{") and not files_of(call.effects.reads)
+def _is_listing(call: LoggedCall) -> bool:
+    is_json = (call.result or "").startswith("{") and not files_of(call.effects.reads)
+    return call.command is None and (is_json or bool(_LISTS.search(call.name)))
 
 
 def _follows(listing: LoggedCall, call: LoggedCall) -> bool:
@@ -174,4 +196,6 @@ def _follows(listing: LoggedCall, call: LoggedCall) -> bool:
         return True
     if call.role != "search":
         return False
+    if (sought := subject_of(listing).sought) and (later := subject_of(call).sought):
+        return any(word in other or other in word for word in sought for other in later)
     return call.effects.reads == listing.effects.reads or not set(terms_of(listing)).isdisjoint(terms_of(call))

@@ -58,10 +58,4 @@ def _dependency(batch: Batch, turn: LoggedTurn) -> Dependency | None:
         return Dependency("outcome", "a call has no result")
     if is_oversized(batch.calls + turn.calls):
         return Dependency("limit", "the joined turn would be oversized")
-    undeclared = None
-    for call in turn.calls:
-        if found := batch.dependency(call):
-            if found.kind != "undeclared":
-                return found
-            undeclared = found
-    return batch.reaction(turn.text) or undeclared
+    return next(filter(None, map(batch.dependency, turn.calls)), None) or batch.reaction(turn.text, turn.calls)

@@ -54,13 +54,14 @@ def partition(calls: Iterable[C], *, context: str = "", tools: Iterable[Tool] = 
     for position, given in enumerate(calls):
         call = _logged(given, table)
         claim = logged_claim(call.effects)
-        if waiting.latest_conflict(claim, position) is not None or batch.dependency(call):
+        waits = waiting.latest_conflict(claim, position) is not None or batch.dependency(call) is not None
+        if waits:
             waiting.add(position, claim)
             later.append(given)
         else:
             now.append(given)
         # What rests on a waiting call's result waits too.
-        batch.add(call)
+        batch.add(call, waits=waits)
     return now, later
 
 

@@ -1,6 +1,7 @@
 """Audits logs, one at a time."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,11 +12,16 @@ from abreast.audit.findings import Finding
 from abreast.audit.habits import find_habits
 from abreast.audit.hazards import find_hazards
 from abreast.audit.joining import Group, join_turns
-from abreast.audit.log import Log, LoggedTurn
+from abreast.audit.log import Log, LoggedCall, LoggedTurn
 from abreast.audit.readers.files import OnProblem, read_logs
 from abreast.audit.table import EffectsTable
 from abreast.audit.timing import Timed, ends_abreast, ends_hermes, joined, request_overhead, timed
+from abreast.core.effects import ANYTHING, Effects
 
+_READING_NAME = re.compile(
+    r"(?:^|__|\.)(?:get|list|search|find|read|fetch|look_?up|describe|show|view|count|calculate)(?![a-z])"
+    r"(?!.*(?:_(?:and|or)_|[a-z](?:And|Or)[A-Z]))"
+)
 _MIN_UNIQUE_KEY = 20
 """Providers' ids are longer than this. A shorter one may be a counter, which other logs use too."""
 
@@ -74,16 +80,40 @@ def audit_log(log: Log, table: EffectsTable) -> Report:
         turn.number = number
         for call in turn.calls:
             table.fill(call)
-    groups = join_turns(turns)
-    findings = [*find_habits(groups, turns), *(hazard for turn in turns for hazard in find_hazards(turn))]
-    findings.sort(key=lambda finding: finding.turns[0].number)
+    groups, findings = _examine(turns)
     as_run = {turn: timed(turn, log.agent) for turn in turns}
     overhead = request_overhead([(tokens_written(turn), times.model) for turn, (times, _) in as_run.items()])
     avoidable = {turn for finding in findings for turn in finding.avoidable}
     report = Report(log, groups, findings, avoidable, _counts(log, groups, findings), as_run, overhead)
     charge(report.bill, turns, avoidable)
     _time(report)
+    _guess_unknown_tools(report.bill, turns)
     return report
+
+
+def _examine(turns: list[LoggedTurn]) -> tuple[list[Group], list[Finding]]:
+    groups = join_turns(turns)
+    findings = [*find_habits(groups, turns), *(hazard for turn in turns for hazard in find_hazards(turn))]
+    return groups, sorted(findings, key=lambda finding: finding.turns[0].number)
+
+
+def _needed(groups: list[Group]) -> int:
+    return sum(bool(group.turns[0].calls) for group in groups)
+
+
+def _guess_unknown_tools(bill: Bill, turns: list[LoggedTurn]) -> None:
+    """Examine a copy in which the likely reads are declared, to tell the user what declaring them would show."""
+    bill.likely_reads = Counter({name: n for name, n in bill.unknown_tools.items() if _READING_NAME.search(name[:200])})
+    bill.turns_needed_if_declared, bill.findings_if_declared = bill.turns_needed, bill.findings.total()
+
+    def declared(call: LoggedCall) -> LoggedCall:
+        return (
+            replace(call, role="read", effects=Effects(reads=(ANYTHING,))) if call.name in bill.likely_reads else call
+        )
+
+    if bill.likely_reads:
+        groups, findings = _examine([replace(turn, calls=list(map(declared, turn.calls))) for turn in turns])
+        bill.turns_needed_if_declared, bill.findings_if_declared = _needed(groups), len(findings)
 
 
 def _drop_repeats(log: Log, seen: set[int]) -> None:
@@ -107,11 +137,10 @@ def _counts(log: Log, groups: list[Group], findings: list[Finding]) -> Bill:
     bill = Bill(
         logs=1,
         tool_turns=len(turns),
-        turns_needed=sum(bool(group.turns[0].calls) for group in groups),
+        turns_needed=_needed(groups),
         multi_call_turns=sum(len(turn.calls) > 1 for turn in turns),
         script_turns=sum(len(turn.calls) == 1 and turn.calls[0].role == "script" for turn in turns),
         tool_calls=len(calls),
-        turns_behind_unknown_tools=sum(bool(group.apart and group.apart.kind == "undeclared") for group in groups),
         unknown_tools=Counter(call.name for call in calls if call.role == "unknown"),
         set_aside=log.set_aside,
     )

@@ -1,5 +1,6 @@
 """The things that a call names (paths, ids, words, quoted lines), and where the model could have learnt them."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,20 +15,22 @@ MAX_DEPTH = 20
 
 _IDLE_ARGUMENTS = frozenset(
     "activeForm description head_limit justification limit login max_output_tokens output_mode "  # noqa: SIM905
-    "prefix_rule sandbox_permissions security_risk status timeout timeout_ms tty workdir yield_time_ms".split()
+    "prefix_rule sandbox_permissions security_risk status timeout timeout_ms tty yield_time_ms".split()
 )
 _QUOTING_ARGUMENTS = frozenset(("old_string", "oldText", "old_str", "input"))
 _SHELL_WORDS = frozenset(
     b"awk cat diff echo find git grep head list log null printf run sed show sort status tail test true xargs".split()
 )
-_FLAG = re.compile(rb"(?<!\S)--?[\w-]+|\\[a-z]")
-_WORD = re.compile(rb"[\w\x80-\xff]{3,}|\d\d")
+_FLAG = re.compile(rb"(?<!\S)--?[\w-]+|\\[a-z]|(?<=\d)p\b")
+"""In a command: flags, escapes, and the `p` after sed's line numbers."""
+_WORD = re.compile(rb"[\w\x80-\xff]{3,}|\d\w|[a-z]\d")
+_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/nrt]))++')
 _COMPOUND = re.compile(rb"(?<![\w-])[\w-]++(?:[./@:#][\w-]++)++|(?<![\w-])\w++(?:-\w++)++")
 _ID_NAME = re.compile(r"(?:^|_)ids?$|[a-z]I[dD]s?$|number$|^(?:line|page|cursor)$")
 _LATER_LINES = re.compile(
     r"sed -n ['\"]?(?!1,)(\d+)|tail -n ?\+(\d+)|NR ?>=? ?(\d+)|-L ?(\d+)|head -(\d+).{0,200}\| ?tail"
 )
-_FILE_NAME = re.compile(rb"(?<![\w.-])[\w-]++(?:\.[a-z]\w*+)++(?!/)")
+_FILE = re.compile(rb"(?:(?<![\w.-])([\w-]++)/)?(?<![\w.-])([\w-]++(?:\.[a-z]\w*+)++)(?!/)")
 _SOUGHT = re.compile(rb"(?<![\w/-])[a-z_]\w{3,}+(?![/-]|\.\w)")
 _REVISION = re.compile(rb"\b(?:[0-9a-f]{7,40}|\d{2,}|\w++\.{2,3}\w+)\b")
 _SENTENCE_END = re.compile(r"(?<=[.!:])\s+|\n")
@@ -39,6 +42,11 @@ _MAX_NEAR_MISSES = 30
 def folded(text: str) -> bytes:
     """Text as it is compared. Bytes search faster than wide strings."""
     return text.encode("utf-8", "replace").lower()
+
+
+def readable(result: str) -> str:
+    """A result as the model understands it. JSON hides line breaks, quotes and accents behind escapes."""
+    return _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), result) if result.startswith(("{", "[")) else result
 
 
 def values(data: object, name: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
@@ -68,6 +76,8 @@ def terms_of(call: LoggedCall) -> list[bytes]:
     words: list[bytes] = []
     prefix = call.cwd.rstrip("/") + "/"
     for name, value in values(call.arguments):
+        if value == call.cwd:
+            continue
         text = folded(value.replace(prefix, "") if len(prefix) > 1 else value)
         if name in _QUOTING_ARGUMENTS:
             lines = (line.lstrip(b"-").strip() for line in text.splitlines() if not line.startswith((b"+", b"***")))
@@ -86,23 +96,29 @@ def terms_of(call: LoggedCall) -> list[bytes]:
 class Subject(NamedTuple):
     """What a read is about."""
 
-    files: list[bytes]
-    """The names of files, without their folders."""
+    files: dict[bytes, bytes]
+    """The names of files, each with the name of its folder if the call gives that."""
     sought: list[bytes]
     """The words that a search looks for."""
     revisions: list[bytes]
     """In a command: commits, ranges of them, and the numbers of pull requests and the like."""
 
     def shared(self, other: "Subject") -> bytes | None:
-        return next((term for mine, theirs in zip(self, other, strict=True) for term in mine if term in theirs), None)
+        for name, folder in self.files.items():
+            if (theirs := other.files.get(name)) is not None and (theirs == folder or not (theirs and folder)):
+                return name
+        words = other.sought + other.revisions
+        return next((word for word in self.sought + self.revisions if word in words), None)
 
 
 def subject_of(call: LoggedCall) -> Subject:
-    subject = Subject([], [], [])
+    subject = Subject({}, [], [])
     for name, value in values(call.arguments):
+        if name == "workdir":
+            continue
         text = _FLAG.sub(b" ", folded(value[:_MAX_SUBJECT])) if call.command else folded(value[:_MAX_SUBJECT])
         if call.command or "path" in name.lower():
-            subject.files.extend(_FILE_NAME.findall(text))
+            subject.files.update((file, folder) for folder, file in _FILE.findall(text))
         if call.role == "search" and (call.command or name in ("pattern", "query")):
             subject.sought.extend(word for word in _SOUGHT.findall(text) if word not in _SHELL_WORDS)
         if call.command and text.startswith((b"git ", b"gh ")):
@@ -147,7 +163,7 @@ def last_use(text: bytes | bytearray, term: bytes) -> int:
 
 def excerpt(result: str, at: int) -> str:
     """The part of a result's line around a position in its folded form."""
-    data = result.encode("utf-8", "replace")
+    data = readable(result).encode("utf-8", "replace")
     start = max(data.rfind(b"\n", 0, at) + 1, at - 60)
     return data[start : at + 120].partition(b"\n")[0].decode("utf-8", "ignore").strip()
 
@@ -164,5 +180,9 @@ class Known:
         del self._text[:-MAX_RECALL]
 
     def __contains__(self, term: bytes) -> bool:
-        # A small number turns up in any long text by chance.
-        return not (len(term) < 4 and term.isdigit() and len(self._text) > 2_000) and last_use(self._text, term) >= 0
+        return not (is_small_number(term) and len(self._text) > 2_000) and last_use(self._text, term) >= 0
+
+
+def is_small_number(term: bytes) -> bool:
+    """Such a number turns up in any long text by chance."""
+    return len(term) < 4 and term.isdigit()

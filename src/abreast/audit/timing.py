@@ -105,8 +105,8 @@ def request_overhead(samples: list[tuple[int, float]]) -> float:
 def ends_abreast(turn: Timed) -> list[float]:
     """Reads start as they are written, side effects when the reply ends, and each waits only for its conflicts."""
     starts = [made if call.effects.safe else turn.model for call, made in zip(turn.calls, turn.issued, strict=True)]
-    if len(starts) == 1:
-        return [starts[0] + turn.durations[0]]
+    if len(starts) <= 1:
+        return [start + duration for start, duration in zip(starts, turn.durations, strict=True)]
     return finish_times((logged_claim(call.effects) for call in turn.calls), turn.durations, starts)
 
 
@@ -122,8 +122,8 @@ def ends_hermes(turn: Timed) -> list[float]:
 
 def hermes_runs(calls: list[LoggedCall]) -> list[list[int]]:
     """Hermes 0.21's plan: reads and writes of paths share a run until one conflicts, and all else runs alone."""
-    if len(calls) == 1:
-        return [[0]]
+    if len(calls) <= 1:
+        return [[0]] if calls else []
     runs: list[list[int]] = []
     current = ClaimIndex()
     for position, call in enumerate(calls):

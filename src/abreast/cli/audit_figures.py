@@ -1,13 +1,16 @@
 """The audit's figures in words, for the terminal and the page alike."""
 
+import json
 from collections.abc import Callable
 from typing import NamedTuple
 
 from abreast.audit.bill import Bill
-from abreast.core.text import counted
+from abreast.core.text import counted, safe_line
 
 POLICIES = {"as_run": "as it ran", "one_by_one": "one by one", "hermes": "Hermes's policy", "abreast": "abreast"}
+DECLARE = "If these tools only read, save this and pass it with --config"
 _MAX_NAMES = 8
+_MAX_DECLARATIONS = 40
 
 
 class Figure(NamedTuple):
@@ -62,18 +65,36 @@ def _share(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else "unknown"
 
 
+def unseen(bill: Bill) -> str:
+    """What unknown tools hide. It stands beside the headline, which would otherwise read as a clean bill."""
+    gains = []
+    if bill.turns_needed_if_declared < bill.turns_needed:
+        gains.append(f"{counted(bill.turns_needed_if_declared, 'turn')} needed")
+    if (more := bill.findings_if_declared - bill.findings.total()) > 0:
+        gains.append(counted(more, "more finding"))
+    calls = bill.unknown_tools.total()
+    if not gains and calls * 10 <= bill.tool_calls:
+        return ""
+    text = f"Unknown tools take {counted(calls, 'call')} and never share a turn."
+    return f"{text} Declare those that look like reads to see {' and '.join(gains)}." if gains else text
+
+
+def declarations(bill: Bill) -> list[str]:
+    """Lines of settings that declare the likely reads."""
+    keys = [json.dumps(name, ensure_ascii=False) for name, _ in bill.likely_reads.most_common(_MAX_DECLARATIONS)]
+    return ["[audit]", *(safe_line(f"{key} = {{ read_only = true }}") for key in keys)] if keys else []
+
+
 def notes(bill: Bill) -> list[str]:
     """What the figures leave out."""
     lines = []
     if bill.unknown_tools:
         names = [name for name, _ in bill.unknown_tools.most_common()]
         more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
-        behind = bill.turns_behind_unknown_tools
-        gain = f" Up to {counted(behind, 'more turn')} could join if they only read." if behind else ""
-        lines.append(f"Unknown tools count as barriers: {', '.join(names[:_MAX_NAMES])}{more}.{gain}")
+        lines.append(f"Unknown tools count as barriers: {', '.join(names[:_MAX_NAMES])}{more}.")
         lines.append(
-            "Declare them with --tools FILE.py, --mcp FILE.json, or in abreast.toml under [audit], "
-            f'as in "{names[0]}" = {{ read_only = true }} or {{ writes = "orders/{{id}}" }}.'
+            "Declare them with --tools FILE.py, --mcp FILE.json, or --config FILE.toml with lines under [audit] "
+            'such as NAME = { read_only = true } or NAME = { writes = "orders/{id}" }.'
         )
     if bill.unpriced_models:
         lines.append(f"No list price is known for {', '.join(list(bill.unpriced_models)[:_MAX_NAMES])}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from abreast.audit.bill import Bill
 from abreast.audit.findings import KINDS
 from abreast.cli import output
-from abreast.cli.audit_figures import POLICIES, comparison, duration, figures, notes
+from abreast.cli.audit_figures import DECLARE, POLICIES, comparison, declarations, duration, figures, notes, unseen
 from abreast.cli.audit_survey import Survey
 from abreast.core.text import counted, safe_line
 
@@ -20,13 +20,15 @@ def summary(survey: Survey, other: Survey | None, page: Path | None) -> str:
     where = f"Every finding is in {page}." if page else "For every finding and a timeline, add --html FILE."
     advice = [part for line in bill.advice for part in _wrapped(f"- {line}", "  ", "    ")]
     sections = {
-        _headline(bill): _wrapped(_batching(bill), "  ") + (_agents(survey) if len(survey.agents) > 1 else []),
-        "Avoidable (an estimate that errs low)": _avoidable(bill),
+        _headline(bill): _wrapped(f"{_batching(bill)} {unseen(bill)}", "  ")
+        + (_agents(survey) if len(survey.agents) > 1 else []),
+        "Avoidable (a cautious estimate)": _avoidable(bill),
         "Waiting for tools": _waiting(bill),
         "Findings": _kinds(bill),
         "Largest": list(_examples(survey)),
         "Compared": _table([["", "these", "--compare"], *comparison(bill, other.total)]) if other else [],
         "Notes": [line for note in [*notes(bill), where] for line in _wrapped(safe_line(note), "  ")],
+        DECLARE: [f"  {line}" for line in declarations(bill)],
         "Worth adding to the agent's prompt": advice,
     }
     return "\n\n".join("\n".join([_styled(title, "1"), *lines]) for title, lines in sections.items() if lines)
@@ -61,13 +63,9 @@ def _waiting(bill: Bill) -> list[str]:
 
 def _kinds(bill: Bill) -> list[str]:
     def cost(kind: str) -> str:
-        return (
-            counted(bill.turns_saved[kind], "turn")
-            if bill.turns_saved[kind]
-            else ""
-            if KINDS[kind].advice
-            else "hazard"
-        )
+        if not KINDS[kind].advice:
+            return "hazard"
+        return counted(bill.turns_saved[kind], "turn") if bill.turns_saved[kind] else ""
 
     return _table([[KINDS[kind].title, f"{bill.findings[kind]:,}", cost(kind)] for kind in bill.kinds])
 

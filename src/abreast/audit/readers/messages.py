@@ -3,6 +3,7 @@
 from typing import Any
 
 from abreast.audit.log import Log, LoggedCall, LoggedTurn
+from abreast.audit.readers.builder import arguments_of
 from abreast.core.calls import Call, Result
 from abreast.core.errors import InputError
 from abreast.wire.history import read_history
@@ -44,5 +45,12 @@ def read_messages(file: str, messages: list[Any]) -> Log:
 
 
 def _call(call: Call, result: Result | None) -> LoggedCall:
-    failed = result is not None and result.status != "ok"
-    return LoggedCall(call.name, call.arguments, call.id, result=result.text if result else None, failed=failed)
+    logged = LoggedCall(call.name, call.arguments, call.id)
+    if result:
+        logged.result, logged.failed = result.text, result.status != "ok"
+        # Hermes wraps a command's output in JSON.
+        wrapped = arguments_of(result.text) if '"exit_code"' in result.text else {}
+        if isinstance(wrapped.get("output"), str) and "exit_code" in wrapped:
+            logged.result = wrapped["output"]
+            logged.failed |= bool(wrapped["exit_code"] or wrapped.get("error"))
+    return logged

@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from abreast.audit.bill import Bill
-from abreast.audit.dependency import has_failed
 from abreast.audit.findings import KINDS, Finding, summary
 from abreast.audit.joining import Group
 from abreast.audit.log import LoggedCall, LoggedTurn
+from abreast.audit.outcomes import has_failed
 from abreast.audit.report import Report
 from abreast.audit.timing import Timed, ends_abreast
-from abreast.cli.audit_figures import POLICIES, duration, figures, notes
+from abreast.cli.audit_figures import DECLARE, POLICIES, declarations, duration, figures, notes, unseen
 from abreast.core.text import safe_line, safe_text
 
 Data = dict[str, Any]
@@ -35,6 +35,8 @@ def bill_data(bill: Bill) -> Data:
             for kind in bill.kinds
         ],
         "advice": bill.advice,
+        "unseen": unseen(bill),
+        "declare": {"title": DECLARE, "lines": declarations(bill)},
         "notes": [safe_line(note) for note in notes(bill)],
     }
 

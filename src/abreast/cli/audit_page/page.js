@@ -12,12 +12,12 @@ const button = (text, onclick, props) => el("button", { type: "button", onclick,
 function headline(bill) {
   const title = bill.needed < bill.used
     ? [`${counted(bill.used, "tool turn")}, where `, el("em", null, number(bill.needed)), " would do"]
-    : [bill.used ? `${counted(bill.used, "tool turn")}, and none to spare` : "No tool calls"];
+    : [bill.used ? `${counted(bill.used, "tool turn")}${bill.unseen ? ", with unknown tools" : ", and none to spare"}` : "No tool calls"];
   const source = bill.logs === 1 ? `one ${DATA.logs[0].agent} log` : counted(bill.logs, "log");
   return el("header.top", null,
     el("p.brand", null, el("span.mark", null, el("i"), el("i"), el("i")), el("b", null, "abreast"), " audit"),
     el("h1", null, title),
-    el("p.lede", null, `${counted(bill.calls, "call")} in ${source}. ${percent(bill.batched)} of turns held more than one call.`));
+    el("p.lede", null, `${counted(bill.calls, "call")} in ${source}. ${percent(bill.batched)} of turns held more than one call. ${bill.unseen}`));
 }
 
 function tiles(bill) {
@@ -50,6 +50,10 @@ function advice(bill) {
   const copy = button("Copy", () => navigator.clipboard.writeText(bill.advice.map((line) => `- ${line}\n`).join("")).then(
     () => (copy.textContent = "Copied"), () => getSelection().selectAllChildren(list)));
   return bill.advice.length > 0 && card("Worth adding to the agent’s prompt", copy, list);
+}
+
+function declare({ title, lines }) {
+  return lines.length > 0 && card(title, null, el("pre", null, lines.join("\n")));
 }
 
 function comparison(rows) {
@@ -147,12 +151,12 @@ function main() {
   }
   choose(logs[0]);
   const notes = [
-    "These are estimates that err low: a turn counts as avoidable only if nothing in its calls came from the results before it.",
+    "These are cautious estimates: a turn counts as avoidable only if nothing in its calls came from the results before it.",
     logs.length < total.logs && `The totals cover ${counted(total.logs, "log")}; the ${logs.length} costliest are drawn.`,
     ...total.notes,
   ];
   document.body.append(el("main", null, headline(total), tiles(total), timelineSlot,
-    el("div.pair", null, habits(total), waiting(total)), comparison(DATA.comparison), advice(total), findingsSlot,
+    el("div.pair", null, habits(total), waiting(total)), comparison(DATA.comparison), declare(total.declare), advice(total), findingsSlot,
     el("footer.notes", null, notes.filter(Boolean).map((note) => el("p", null, note)))));
 }
 
