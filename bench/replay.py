@@ -2,10 +2,14 @@
 
 Each call is a stand-in that has the logged call's effects, sleeps for its run time and succeeds. No logged command is
 run. `python -m bench.replay LOG...` replays other logs.
+
+"As they ran" is the log's own timeline. The other lines keep its model times and run times, and change only when each
+call starts. The limit starts every call the moment that it is written, which is unsafe and which no runtime can beat.
 """
 
 import asyncio
 import json
+import operator
 import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -26,6 +30,8 @@ POLICIES = (
     "under Hermes's policy",
     "under abreast",
     "under abreast, with the turns that the audit joins",
+    "under Hermes's policy, with the same joined turns",
+    "the limit for any runtime, on the turns as they ran",
 )
 
 
@@ -94,11 +100,14 @@ async def replay(report: Report) -> tuple[list[float], list[str]]:
     """The seconds under each of POLICIES, and what went wrong."""
     replayer = Replayer()
     turns = [times for times, _ in report.as_run.values()]
+    joined = [report.as_one(group) for group in report.groups]
     seconds = [
         report.bill.seconds,
         await replayer.seconds(replayer.hermes, turns),
         await replayer.seconds(replayer.abreast, turns),
-        await replayer.seconds(replayer.abreast, [report.as_one(group) for group in report.groups]),
+        await replayer.seconds(replayer.abreast, joined),
+        await replayer.seconds(replayer.hermes, joined),
+        sum(max([turn.model, *map(operator.add, turn.issued, turn.durations)]) for turn in turns),
     ]
     return seconds, replayer.faults
 
@@ -119,9 +128,10 @@ def main() -> None:
         wrong = next((fault for _, faults in logs for fault in faults), "")
         for policy, seconds in zip(POLICIES, totals, strict=True):
             harness.figure(policy, seconds, "s", wrong=wrong)
-        as_run, hermes, ours, joined = totals
+        as_run, hermes, ours, joined, _, limit = totals
         harness.figure("the runtime's gain over the logs' own", round(100 * (1 - ours / as_run), 1), "%")
         harness.figure("the runtime's gain over Hermes's policy", round(100 * (1 - ours / hermes), 1), "%")
+        harness.figure("the most that any runtime could gain over it", round(100 * (1 - limit / hermes), 1), "%")
         harness.figure(
             "further gain, only if the model batches (estimate)", round(100 * (ours - joined) / as_run, 1), "%"
         )
