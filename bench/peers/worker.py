@@ -1,7 +1,6 @@
 """A peer's process: plays one conversation for each line of its input, and reports what it cost."""
 
 import asyncio
-import gc
 import json
 import os
 import pkgutil
@@ -29,7 +28,6 @@ async def serve(driver: str, url: str) -> None:
             except Exception as failure:
                 error = f"{type(failure).__name__}: {failure}"[:200]
         report = {**vars(timing), "marks": tools.marks, "dispatch_cpu": sum(drivers.dispatch_cpu), "error": error}
-        gc.collect()
         print(json.dumps(report), file=reports)
 
 
