@@ -59,6 +59,7 @@ def waiting(peers: dict[str, Peer]) -> None:
         limit, played = workload.critical_path * 1000, ours[title, "default"]
         heading(f"{title}: from one request to the next (critical path {limit:,.0f} ms)")
         figure("abreast", played.between_requests * 1000, "ms", at_most=limit * 1.03, wrong=played.wrong)
+        figure("abreast, from first start to last end", played.tool_span * 1000, "ms", wrong=played.wrong)
         for name in PEERS:
             for setting in ("default", "safe"):
                 other = theirs[name][title, setting]
