@@ -54,32 +54,33 @@ def copy_real_logs(folder: Path, copies: range) -> int:
     return len(copies) * sum(entry["tool_calls"] for entry in index)
 
 
-def report(name: str, logs: Path, start_up: float, calls: int | None = None) -> Measure:
+def report(name: str, logs: Path, calls: int | None = None, *, has_target: bool = True) -> Measure:
+    """Start-up outweighs a small log, so only the large ones are held to the target."""
     found, size = measure(logs), size_mb(logs)
     wrong = f"{found.total['tool_calls']} calls of {calls}" if calls not in (None, found.total["tool_calls"]) else ""
-    speed = size / (found.seconds - start_up)
-    harness.figure(f"{name}, {size:.0f} MB", speed, "MB/s", at_least=TARGET_MB_PER_SECOND, wrong=wrong)
+    target = TARGET_MB_PER_SECOND if has_target else None
+    harness.figure(f"{name}, {size:.0f} MB", size / found.seconds, "MB/s", at_least=target, wrong=wrong)
     harness.figure("  peak memory", found.peak_mb, "MB")
     return found
 
 
 def main() -> None:
     largest = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    harness.heading("abreast audit --json, by CPU time after start-up")
+    harness.heading("abreast audit --json, by CPU time, with start-up")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         start_up = measure(save_coding_session(folder / "one.jsonl", 10)).seconds
         harness.figure("start-up, with a log of ten turns", start_up, "s")
         for size in (largest // 10, largest):
             log = save_coding_session(folder / "one.jsonl", size * _TURNS_PER_MB, seed=1, lines_per_file=180)
-            report("one made-up log", log, start_up)
+            report("one made-up log", log, has_target=size == largest)
         log.unlink()
         if TRANSCRIPTS.is_dir():
             few, many = max(1, largest // 62), max(2, largest // 6)
             calls = copy_real_logs(folder, range(few))
-            small = report("copies of the real logs", folder, start_up, calls)
+            small = report("copies of the real logs", folder, calls, has_target=False)
             calls += copy_real_logs(folder, range(few, many))
-            large = report("copies of the real logs", folder, start_up, calls)
+            large = report("copies of the real logs", folder, calls)
             harness.figure("memory for ten times the logs", large.peak_mb / small.peak_mb, "x", at_most=1.25)
         else:
             print("  The real logs are not in ../shared, so they are left out.")

@@ -146,6 +146,19 @@ def test_the_table(name, arguments, role, touched):
     assert (call.role, call.effects.reads + call.effects.writes) == (role, touched)
 
 
+@pytest.mark.parametrize("command", ["mkdir -p {}/a/b/c", "cp -r x {}/a", "sed -i.bak s/x/y/ {}/a/link && cat x"])
+def test_effects_do_not_depend_on_this_disk(tmp_path, command):
+    def effects():
+        call = LoggedCall("Bash", {"command": command.format(tmp_path)}, cwd="/repo")
+        EffectsTable().fill(call)
+        return call.effects
+
+    before = effects()
+    (tmp_path / "a/b").mkdir(parents=True)
+    (tmp_path / "a/link").symlink_to("b")
+    assert effects() == before
+
+
 @pytest.mark.parametrize(
     ("entry", "message"),
     [

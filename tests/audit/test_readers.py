@@ -134,6 +134,11 @@ def test_message_lists(tmp_path, format, saved):
     assert report.as_json()["seconds_avoidable"] is None
 
 
+def test_half_an_emoji_loses_no_row(tmp_path):
+    report = one(save(tmp_path / "log.jsonl", claude_code([[read("a.py", "cut at \ud83d")], [read("b.py")]])))
+    assert (counts(report), report.bill.turns_needed, report.bill.set_aside) == ((2, 0, 2), 1, {})
+
+
 def test_one_conversation_on_each_line(tmp_path):
     log = save(tmp_path / "all.jsonl", [{"messages": messages([[read(name)]], "openai-chat")} for name in "ab"])
     assert [report.log.file for report in audit_logs([log])] == [str(log), f"{log}:2"]

@@ -33,8 +33,8 @@ _NUDGE = re.compile(
     re.I,
 )
 _CHANGES_FILES = re.compile(
-    r">(?!&| ?/dev/null)|<<|\b(?:git|gh|sed|perl|patch|tee|cp|mv|rm|ln|tar|unzip|curl|wget|rsync|black|prettier)\b"
-    r"|fmt\b|format|generate|codegen|--fix|--write"
+    r">(?!&| ?/dev/null)|<<|\b(?:git|gh|sed|perl|patch|tee|mkdir|cp|mv|rm|ln|tar|unzip|curl|wget|rsync|black)\b"
+    r"|prettier|fmt\b|format|generate|codegen|--fix|--write"
 )
 _LISTS = re.compile(r"list|search|find|query", re.I)
 _LOOK_AHEAD = 30
@@ -161,6 +161,8 @@ def _structure(call: LoggedCall) -> object:
         return json.loads(call.result or "")
     except (ValueError, RecursionError):
         lines = (call.result or "").splitlines()
+        if len(lines) > MAX_TURN_CALLS + 1:  # More than one turn could pass on.
+            return None
         return [_bare(line.strip(), call) for line in lines if line.strip() and not line.startswith("Found ")]
 
 

@@ -37,6 +37,10 @@ _CHECK = re.compile(
     r"|(?:go|cargo|npm|pnpm|yarn|bun|mise|mvn|gradle|dotnet|swift|just)(?: run)? "
     r"(?:test|build|check|vet|lint|clippy|typecheck))\b"
 )
+_ASKS_THE_DISK = re.compile(
+    r"mkdir\s|cp\s[^;&|\n]{0,300}?(?<=\s)(?:-[a-zA-Z]{0,6}[rRa]|--recursive|--archive)"
+    r"|sed\s[^;&|\n]{0,300}?(?<=\s)(?:-[a-zA-Z]{0,4}i[\w.~]|--in-place=)"
+)
 _MAX_LEVELS = 100
 """A deeper resource is taken for its ancestor at this depth."""
 _OPAQUE = barrier("it may do anything")
@@ -61,7 +65,7 @@ class EffectsTable:
         self._tools = {name: tool for tool in tools for name in _spellings(tool.name)}
         self._tools |= {tool.name: tool for tool in tools}
         # An agent runs the same few checks again and again.
-        self._shell_effects = lru_cache(maxsize=32)(partial(shell_effects, rules=shell_rules))
+        self._shell_effects = lru_cache(maxsize=128)(partial(_command_effects, rules=shell_rules))
 
     def fill(self, call: LoggedCall) -> None:
         """Set the call's effects, unless it came with its own, and its role."""
@@ -110,6 +114,13 @@ def _command(given: object) -> str | None:
         words = [str(word) for word in given]
         return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else shlex.join(words)
     return given if isinstance(given, str) else None
+
+
+def _command_effects(command: str, cwd: str, rules: Rules | None) -> Effects:
+    """For a few commands the analysis looks at the disk, which is not the one that the log saw."""
+    if _ASKS_THE_DISK.search(command):
+        return barrier("what it touches depends on the disk that it ran on")
+    return shell_effects(command, cwd, rules)
 
 
 def _shell_role(command: str, effects: Effects) -> Role:

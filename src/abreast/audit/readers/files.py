@@ -8,7 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
+
+from pydantic_core import from_json
 
 from abreast.audit.log import Log
 from abreast.audit.readers.builder import UNKNOWN, UNREADABLE, Row
@@ -23,6 +25,7 @@ _SUFFIXES = (".jsonl", ".json", ".ndjson", ".db")
 _SQLITE = b"SQLite format 3\0"
 _READERS = (ClaudeCodeReader, CodexReader, PiReader)
 _ROWS_TO_RECOGNISE = 2_000
+_BUFFER = 1 << 18
 OnProblem = Callable[[InputError | OSError], None]
 _NO_LOG = "is not a log of Claude Code, Codex or pi, a list of messages or an abreast store"
 
@@ -54,44 +57,53 @@ def _read(file: str) -> Iterator[Log]:
         raise InputError(f"{file} holds no .jsonl, .json or .db file.")
     if os.path.getsize(file) > MAX_LOG_BYTES:
         raise InputError(f"{file} is over {MAX_LOG_BYTES:,} bytes. Split it by lines.")
-    with open(file, "rb") as data:
+    with io.BufferedReader(io.FileIO(file), _BUFFER) as data:
         head = data.peek(len(_SQLITE))
         if head.startswith(_SQLITE):
             from abreast.audit.readers.store import read_store
 
             yield from read_store(file, head)
             return
-        text = io.TextIOWrapper(data, json.detect_encoding(head), errors="replace")
+        encoding = json.detect_encoding(head)
+        lines = data if encoding == "utf-8" else map(str.encode, io.TextIOWrapper(data, encoding, errors="replace"))
         set_aside: Counter[str] = Counter()
-        for log in _recognise(file, _rows(file, text, set_aside)):
+        for log in _recognise(file, _rows(file, lines, set_aside)):
             log.set_aside += set_aside
             set_aside.clear()
             yield log
 
 
-def _rows(file: str, text: TextIO, set_aside: Counter[str]) -> Iterator[tuple[int, Any]]:
+def _rows(file: str, lines: Iterator[bytes], set_aside: Counter[str]) -> Iterator[tuple[int, Any]]:
     """The JSON value of each line, with its number; or one value, if the file is a document of many lines."""
-    lines = ((number, line) for number, line in enumerate(text, 1) if not line.isspace())
-    for count, (number, line) in enumerate(lines):
+    filled = ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
+    for count, (number, line) in enumerate(filled):
         try:
-            yield number, json.loads(line)
+            yield number, _parsed(line)
         except (ValueError, RecursionError) as error:
             if count == 0 and _opens_document(line):
-                yield number, _document(file, "\n" * (number - 1) + line + text.read())
+                yield number, _document(file, b"".join([b"\n" * (number - 1), line, *lines]))
             elif count == set_aside[UNREADABLE] == _ROWS_TO_RECOGNISE:
                 raise InputError(f"{file} {_NO_LOG}.") from error
             else:
                 set_aside[UNREADABLE] += 1
 
 
-def _opens_document(line: str) -> bool:
-    start = line.lstrip()
-    return start.startswith(("[{", '{"messages"')) or (start[:1] in "[{" and line.rstrip().endswith(("[", "{", ",")))
-
-
-def _document(file: str, text: str) -> Any:
+def _parsed(data: bytes) -> Any:
     try:
-        return json.loads(text)
+        return from_json(data)
+    except ValueError:
+        # The fast parser refuses stray bytes, and the half of an emoji that is left when an agent cuts a result.
+        return json.loads(data.decode("utf-8", "replace"))
+
+
+def _opens_document(line: bytes) -> bool:
+    text = line.strip()
+    return text.startswith((b"[{", b'{"messages"')) or (text[:1] in b"[{" and text[-1:] in b"[{,")
+
+
+def _document(file: str, data: bytes) -> Any:
+    try:
+        return _parsed(data)
     except ValueError as error:
         raise InputError(f"{file} is not valid JSON: {error}.") from None
     except RecursionError:
