@@ -1,6 +1,7 @@
 """`Model`: which model to ask, where, and with what settings."""
 
 import asyncio
+import gc
 import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -70,9 +71,7 @@ class Model:
             raise InputError("A client has its own base URL and key. Pass either the client or those.")
         self.base_url = base_url or str(getattr(client, "base_url", "")) or None
         self.host = _host(self.base_url) if self.base_url else None
-        module, kind = _PROVIDERS[self.format]
-        provider = getattr(import_module(f"abreast.agent.providers.{module}"), kind)
-        self.provider: Provider = provider(self.name, self.base_url, api_key)
+        self.provider: Provider = _load(*_PROVIDERS[self.format])(self.name, self.base_url, api_key)
         self.provider.own_client = client is None
         self.provider.breakpoints &= cache_breakpoints
         if client is not None and not self.provider.accepts(client):
@@ -142,6 +141,17 @@ class Model:
         keys += [url.password, url.query]
         secrets = [key for key in keys if isinstance(key, str) and len(key) >= 8]
         return explain(error, begun, model=self.name, server=self._server, key=variables[0], secrets=secrets)
+
+
+def _load(module: str, kind: str) -> Any:
+    """An SDK's import makes much that lasts and little garbage, so collecting meanwhile only delays the start."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return getattr(import_module(f"abreast.agent.providers.{module}"), kind)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _parse(spec: object) -> tuple[FormatName, str]:
