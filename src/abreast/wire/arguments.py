@@ -78,6 +78,10 @@ def _malformed(cause: str) -> str:
 
 
 def _parse(text: str) -> Any:
+    if text.isascii() and text.startswith("{"):  # the usual case, without the search for white space around it
+        value, end = _DECODER.raw_decode(text)
+        if end == len(text):
+            return value
     if not text or text.isspace():
         return None
     if not text.isascii() and SURROGATE.search(text):  # a stream may part the two halves of one character

@@ -1,12 +1,12 @@
 """A call's identity: the ids that it goes by, and the ones that are made up for it."""
 
+from base64 import b64encode
 from typing import Any
 
 from abreast.core.calls import Arguments
 from abreast.wire.data import Data, clean
 from abreast.wire.reply import FormatName
 
-_ALPHABET = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 _ID_KEYS = ("call_id", "callId", "id", "response_item_id")
 
 
@@ -14,12 +14,7 @@ def digest(length: int, *parts: object) -> str:
     """Letters and digits that depend only on the parts."""
     from hashlib import blake2b
 
-    number = int.from_bytes(blake2b(ascii(parts).encode(), digest_size=24).digest())
-    letters = []
-    for _ in range(length):
-        number, letter = divmod(number, len(_ALPHABET))
-        letters.append(_ALPHABET[letter])
-    return "".join(letters)
+    return b64encode(blake2b(ascii(parts).encode()).digest(), altchars=b"xy")[:length].decode()
 
 
 def made_up_id(format: FormatName, *parts: object) -> str:
@@ -45,7 +40,9 @@ def aliases(holder: Data, key: str) -> list[str]:
     """Each id that a call or a result goes by, the one under `key` first. Some runtimes join two with a bar."""
     found = []
     for name in (key, *_ID_KEYS):
-        id = holder.get(name)
+        if name not in holder:
+            continue
+        id = holder[name]
         if isinstance(id, int):
             id = str(id)
         if id and isinstance(id, str) and id not in found:

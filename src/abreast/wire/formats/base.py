@@ -142,7 +142,8 @@ class Format(ABC):
 
     def wire_name(self, name: str) -> str:
         """The name if it is legal. Otherwise one that depends on no other tool, so that it never changes."""
-        if len(name) <= self.name_limit and not self.illegal_in_name.search(name):
+        is_word = name.isascii() and name.isidentifier()
+        if len(name) <= self.name_limit and (is_word or not self.illegal_in_name.search(name)):
             return name
         return f"{self.illegal_in_name.sub('_', name[: self.name_limit - 7])}_{digest(6, name)}"
 
