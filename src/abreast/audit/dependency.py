@@ -108,7 +108,7 @@ class Batch:
             return Dependency("limit", "it is too long to trace")
         for term in terms:
             for earlier, result in self._results:
-                if (at := mention(result, term)) >= 0:
+                if term in result and (at := mention(result, term)) >= 0:
                     if self._was_known(term, terms):
                         break
                     return _shown("value", "first appears in", term, earlier, at)

@@ -85,7 +85,7 @@ def _evidence(earlier: LoggedTurn, later: LoggedTurn) -> str:
 def _narration(turn: LoggedTurn, following: list[LoggedTurn]) -> Iterator[Finding]:
     if turn.calls or turn.aborted:
         return
-    sentence = last_sentence(_HOLD_ON.sub("", turn.text[-400:])).replace("\u2019", "'")
+    sentence = last_sentence(turn.text[-400:-60] + _HOLD_ON.sub("", turn.text[-60:])).replace("\u2019", "'")
     if not _INTENT.match(sentence) or _AWAITS_USER.search(sentence):
         return
     message = f"The reply ends with “{sentence}” and makes no call."

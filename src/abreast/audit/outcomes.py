@@ -23,6 +23,8 @@ _CUT = re.compile(
     r'|"(?:has_?more|truncated)": ?true|"next_?(?:cursor|page_?token)": ?"[^"]',
     re.I,
 )
+_CUT_WORDS = ("total output", "truncated", "(cut:", "limit reached", "more", "showing", '"next')
+"""Every match of `_CUT` holds one of these, and they are far quicker to look for."""
 
 
 def has_failed(call: LoggedCall) -> bool:
@@ -44,7 +46,8 @@ def found_nothing(call: LoggedCall) -> bool:
 def cut_mark(call: LoggedCall) -> str | None:
     """The words at either end of a result which say that there is more."""
     result = call.result or ""
-    match = _CUT.search(f"{result[:100]}\n{result[-200:]}")
+    ends = f"{result[:100]}\n{result[-200:]}"
+    match = _CUT.search(ends) if any(map(ends.lower().__contains__, _CUT_WORDS)) else None
     return match[0] if match else None
 
 

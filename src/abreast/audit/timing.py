@@ -105,7 +105,7 @@ def request_overhead(samples: list[tuple[int, float]]) -> float:
 def ends_abreast(turn: Timed) -> list[float]:
     """Reads start as they are written, side effects when the reply ends, and each waits only for its conflicts."""
     starts = [made if call.effects.safe else turn.model for call, made in zip(turn.calls, turn.issued, strict=True)]
-    if len(starts) <= 1:
+    if len(starts) <= 1 or all(call.effects.safe for call in turn.calls):
         return [start + duration for start, duration in zip(starts, turn.durations, strict=True)]
     return finish_times((logged_claim(call.effects) for call in turn.calls), turn.durations, starts)
 
