@@ -102,6 +102,54 @@ def test_files_that_a_later_command_would_obey_are_protected(project):
     assert statuses(answer) == ["denied"] * 6 + ["ok"]
 
 
+LATE_IMPORTS = """
+from abreast import tool
+
+@tool(read_only=True)
+def late() -> str:
+    from shop import prices
+    try:
+        import optional
+    except ImportError:
+        return prices.label()
+
+@tool(read_only=True)
+def unnamed() -> str:
+    return __import__("other").__name__
+"""
+
+
+def test_a_tool_imports_the_neighbours_that_it_names_and_they_are_protected(project):
+    project.write("tools.py", LATE_IMPORTS)
+    project.write("shop/prices.py", "def label():\n    from . import tax\n    return tax.NAME\n")
+    project.write("shop/tax.py", "NAME = 'vat'\n")
+    run = ["shop/prices.py", "shop/tax.py", "shop/tax/__init__.py", "shop/__pycache__/tax.pyc", "optional.py"]
+    turn = project.turn(*map(write, [*run, "shop/cart.py", "other.py"]), Use("late", {}), Use("unnamed", {}))
+    answer = project.json("exec", turn, "--tools", "tools.py", "--allow", "writes")
+    assert statuses(answer) == ["denied"] * 5 + ["ok", "ok", "ok", "error"]
+    assert answer["results"][-2]["text"] == "vat"
+
+
+@pytest.mark.parametrize("name", ["pydantic.py", "my.tools.py"])
+def test_a_tools_file_may_have_any_name(project, name):
+    turn = project.turn(Use("get_order", {"id": 1}))
+    assert statuses(project.json("exec", turn, "--tools", project.write(name, ORDER_TOOLS))) == ["ok"]
+
+
+def test_plan_needs_neither_the_files_nor_a_workspace_that_holds_them(project):
+    turn = project.turn(write("no/a"), read("no/a"), write("/no/b"), shell("cat /no/b"), read("../no/c"))
+    calls = project.json("plan", turn)["calls"]
+    assert [call["access"] for call in calls] == ["write", "read", "write", "read", "read"]
+    assert [call["waits_for"] for call in calls[:4]] == [[], [0], [], [2]]
+    assert calls[4]["reads"] == [f"file:{project.outside}/no/c"]
+
+
+def test_exec_names_the_jobs_that_it_stops(project):
+    turn = project.turn(Use("terminal", {"command": "sleep 600", "background": True}))
+    (line,) = project.run("exec", turn, "--json").stderr.splitlines()
+    assert line.startswith("abreast: Stopped job-") and "`sleep 600`" in line
+
+
 def test_one_mcp_tool_can_be_allowed_and_a_dead_server_is_named(project):
     server = {"command": sys.executable, "args": [project.write("server.py", MCP_SERVER)]}
     project.write("mcp.json", json.dumps({"mcpServers": {"shop": server, "gone": {"command": "./no-such-program"}}}))

@@ -6,7 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from abreast import Call, Dispatcher, workspace
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's process table")
+
+# It leaves its session, its parent, its environment and its output behind.
+DAEMON = "(setsid env -i sh -c 'echo $$ > pid; exec sleep 600' >/dev/null 2>&1 &)"
 
 
 class Desk:

@@ -52,7 +52,7 @@ async def test_what_cannot_be_read_says_why(desk):
     os.mkfifo(desk / "pipe")
     (desk / "loop").symlink_to("loop")
     cases = {
-        "mian.py": "does not exist. Did you mean main.py?",
+        "mian.py": "does not exist",
         "image.png": "binary",
         "src": "is a folder",
         "pipe": "not a regular file",
@@ -65,6 +65,33 @@ async def test_what_cannot_be_read_says_why(desk):
     for result, expected in zip(await desk.run(*map(read, cases)), cases.values(), strict=True):
         assert result.status != "ok"
         assert expected in result.text
+
+
+async def test_a_missing_file_gets_the_same_answer_whatever_an_overlapping_call_makes(desk):
+    before = await desk.one(read("a1.txt"))
+    await desk.one(write("a2.txt", ""))
+    assert (await desk.one(read("a1.txt"))).text == before.text
+
+
+IMAGES = {
+    "png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(30) + b"IEND\xaeB`\x82",
+    "jpeg": b"\xff\xd8\xff\xe0\0\x10JFIF\0\xff\xd9\xff\xda" + bytes(30) + b"\xff\xd9",
+    "gif": b"GIF89a\1\0\1\0" + bytes(30) + b";",
+    "webp": b"RIFF\x22\0\0\0WEBP" + bytes(30),
+}
+
+
+@pytest.mark.parametrize("kind", IMAGES)
+async def test_whole_images_are_shown_if_the_model_takes_them(desk, monkeypatch, kind):
+    desk.files(whole=IMAGES[kind], cut=IMAGES[kind][:-10], text="GIF89a is a format\n")
+    assert "shows only text" in (await desk.one(read("whole"))).text
+    desk.configure(images=True)
+    whole, cut, text = await desk.run(read("whole"), read("cut"), read("text"))
+    assert [(file.data, file.media_type) for file in whole.files] == [(IMAGES[kind], f"image/{kind}")]
+    assert (cut.status, cut.files, "cut short" in cut.text) == ("error", (), True)
+    assert text.text == "1\tGIF89a is a format\n"
+    monkeypatch.setattr(reading, "MAX_IMAGE_BYTES", 20)
+    assert "too large" in (await desk.one(read("whole"))).text
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from abreast.tools.workspace import jobs
-from tests.workspace.desk import alive, patch, process, read, sh, until, write
+from tests.workspace.desk import DAEMON, alive, linux, patch, process, read, sh, until, write
 
 # It runs until the test makes the file `go`.
 BUILD = "echo building; echo $$ > pid; until [ -e go ]; do sleep 0.01; done; echo built | tee out; exit $(cat go)"
@@ -125,6 +125,26 @@ async def test_the_number_of_jobs_is_bounded(desk, monkeypatch):
     assert "running already" in (await desk.one(sh("true", background=True))).text
 
 
+@pytest.mark.parametrize(
+    ("line", "service"),
+    [("sleep 600 >/dev/null 2>&1 & echo $! > pid", False), pytest.param(DAEMON, True, marks=linux)],
+    ids=["child", "daemon"],
+)
+async def test_a_job_lasts_as_long_as_what_its_shell_left_running(desk, line, service):
+    await start(desk, line, service=service)
+    pid = await desk.pid_in("pid")
+    assert (await desk.one(process("wait", timeout=0.7))).text.endswith(": running)")
+    assert alive(pid)
+    assert (await desk.one(process("stop"))).text.endswith(": stopped)")
+    assert not alive(pid)
+
+
+async def test_a_job_ends_with_the_last_of_its_processes(desk):
+    await start(desk, "(sleep 0.5; echo late) &")
+    result = await desk.one(process("wait"))
+    assert (result.status, result.text[:5], result.text[-14:]) == ("ok", "late\n", ": exit code 0)")
+
+
 async def test_closing_stops_the_jobs_and_says_so(desk, caplog):
     job = await start(desk)
     pid = await desk.pid_in("pid")
@@ -136,8 +156,7 @@ async def test_closing_stops_the_jobs_and_says_so(desk, caplog):
 OWNER = """
 import os, sys
 from abreast import Call, Dispatcher, workspace
-line = "trap '' TERM; sleep 600 & echo $! > pid; wait"
-Dispatcher(workspace(allow="all")).run_sync([Call("c", "terminal", {"command": line, "background": True})])
+Dispatcher(workspace(allow="all")).run_sync([Call("c", "terminal", {"command": sys.argv[2], "service": True})])
 if sys.argv[1] == "fork" and os.fork() == 0:
     sys.stdin.read()
     os._exit(0)
@@ -146,10 +165,14 @@ sys.stdin.read()
 """
 
 
+STUBBORN = "trap '' TERM; sleep 600 & echo $! > pid; wait"
+
+
+@pytest.mark.parametrize("line", [STUBBORN, pytest.param(DAEMON, marks=linux)], ids=["child", "daemon"])
 @pytest.mark.parametrize("ending", ["exit", "kill", "fork"])
-async def test_no_job_outlives_its_owner(desk, ending):
+async def test_no_job_outlives_its_owner(desk, ending, line):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([sys.executable, "-c", OWNER, ending], cwd=desk.folder, text=True, **pipes) as owner:
+    with subprocess.Popen([sys.executable, "-c", OWNER, ending, line], cwd=desk.folder, text=True, **pipes) as owner:
         assert owner.stdout.readline() == "ready\n"
         pid = await desk.pid_in("pid")
         assert alive(pid)

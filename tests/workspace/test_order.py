@@ -141,6 +141,17 @@ async def test_a_job_needs_the_approval_that_its_command_would(desk):
     assert not (desk / "c").exists()
 
 
+@pytest.mark.parametrize("name", ["read_file", "search_files"])
+@pytest.mark.parametrize("arguments", [{}, {"file": "a"}, {"path": 3}, {"path": None, "pattern": "x"}])
+async def test_a_read_with_broken_arguments_skips_nothing(repo, name, arguments):
+    assert await repo.statuses((name, arguments), sh("git commit --allow-empty -m x")) == ["error", "ok"]
+
+
+def test_importing_workspace_loads_no_tool():
+    script = "import sys; from abreast import workspace; print([n for n in sys.modules if 'abreast.tools.' in n])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "['abreast.tools.workspace']\n"
+
+
 def test_the_file_tools_load_neither_pydantic_nor_the_shell_parser(tmp_path):
     script = """
 import sys

@@ -67,6 +67,13 @@ async def test_bad_searches_say_why(desk):
         assert words in result.text
 
 
+async def test_advice_fits_the_tool(desk):
+    desk.files({"a.py": "a\nb\n"})
+    lines, names = await desk.run(search("a\nb"), search(r".*\.py$", target="files"))
+    assert (lines.status, "--multiline" in lines.text) == ("error", False)
+    assert "is a glob" in names.text
+
+
 async def test_odd_names_and_long_lines(desk):
     desk.files({"-n": "hit\n", "a:1: b": "hit" + "x" * 100_000, "é": "hit\n".encode("utf-16")})
     first, second, third = (await desk.one(search("hit"))).text.split("\n")

@@ -8,9 +8,7 @@ import pytest
 
 from abreast import Budget
 from abreast.tools.workspace import command
-from tests.workspace.desk import alive, read, search, sh, until, write
-
-linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's process table")
+from tests.workspace.desk import DAEMON, alive, linux, read, search, sh, until, write
 
 
 @pytest.mark.parametrize(
@@ -80,8 +78,31 @@ async def test_a_child_that_keeps_the_pipe_open_is_stopped_and_reported(desk, ch
 async def test_a_daemon_that_keeps_the_pipe_open_does_not_hold_up_the_turn(desk):
     daemon = "import subprocess; print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid)"
     result = await desk.one(sh(f'{sys.executable} -c "{daemon}"'))
-    os.kill(int(result.text), signal.SIGKILL)
+    pid = int(result.text.split()[0])
+    assert alive(pid)
+    os.kill(pid, signal.SIGKILL)
     assert result.status == "ok"
+    assert sys.platform != "linux" or f"left a daemon running, with process id {pid}" in result.text
+
+
+@linux
+async def test_stopping_a_command_ends_its_daemons_and_no_other(desk):
+    await desk.one(sh(f"{DAEMON}; until [ -s pid ]; do sleep 0.01; done; mv pid other"))
+    other = await desk.pid_in("other")
+    turn = desk.start(sh(f"{DAEMON}; sleep 600"))
+    pid = await desk.pid_in("pid")
+    turn.stop()
+    await turn
+    await until(lambda: not alive(pid))
+    assert alive(other)
+    os.kill(other, signal.SIGKILL)
+
+
+async def test_an_unknown_program_gets_the_same_shell_as_any_other(desk, monkeypatch):
+    desk.files(startup="echo loaded\n")
+    monkeypatch.setenv("BASH_ENV", str(desk / "startup"))
+    monkeypatch.setenv("BASH_FUNC_greet%%", "() { echo hello; }")
+    assert (await desk.one(sh('greet; echo "$0 $# $-"'))).text == "loaded\nhello\nbash 0 hBc\n"
 
 
 @pytest.mark.parametrize("line", ["yes", "cat /dev/urandom", "cat /dev/zero"])

@@ -1,10 +1,12 @@
 """The `abreast` command. Each subcommand is a module with `configure(parser)` and `main(args)`, loaded on use."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from abreast.cli import output
@@ -64,7 +66,7 @@ def _run(argv: list[str]) -> int:
         return Exit.OK
     if name not in COMMANDS:
         _Parser("abreast").error(f"{name} is not a command.{did_you_mean(name, COMMANDS)}")
-    command = import_module(f"abreast.cli.{name}")
+    command = _load(name)
     parser = _Parser(f"abreast {name}", description=f"{COMMANDS[name]}.", allow_abbrev=False)
     command.configure(parser)
     args, unknown = parser.parse_known_intermixed_args(argv[1:])
@@ -77,6 +79,16 @@ def _run(argv: list[str]) -> int:
 
         status = asyncio.run(status)
     return status or Exit.OK
+
+
+def _load(name: str) -> ModuleType:
+    """Modules last as long as the process, so the collector need not go through them now, later or at exit."""
+    gc.disable()
+    try:
+        return import_module(f"abreast.cli.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _overview() -> str:

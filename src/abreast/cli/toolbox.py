@@ -1,23 +1,24 @@
 """Builds the dispatcher that the settings describe."""
 
-import sys
-import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from abreast.cli import output
 from abreast.cli.settings import Settings
 from abreast.cli.settings_file import config_folder
-from abreast.core.errors import AbreastError, InputError, did_you_mean
+from abreast.cli.tool_files import load_tools
+from abreast.core.errors import did_you_mean
 from abreast.core.tools import Tool, ToolLike
 from abreast.dispatch.dispatcher import Dispatcher
 
 if TYPE_CHECKING:
     from abreast.tools.mcp.servers import McpServers
     from abreast.tools.workspace import Workspace
+
+_SEE_IMAGES = ("anthropic:", "gemini:", "openai-responses:")
+"""Formats whose own servers take images. The others, and compatible servers, also serve models that refuse them."""
 
 
 @contextmanager
@@ -68,6 +69,8 @@ def _workspace(settings: Settings, sources: list[Path]) -> "Workspace":
         allow_commands=settings.allow_command,
         shell_rules=Rules.from_config(settings.shell) if settings.shell else None,
         protect=protected,
+        images=(settings.model or "").startswith(_SEE_IMAGES) and not settings.base_url,
+        on_problem=output.warn,
     )
 
 
@@ -75,53 +78,3 @@ def _servers(settings: Settings) -> "McpServers":
     from abreast.tools.mcp import mcp_servers
 
     return mcp_servers(list(settings.mcp), allow=settings.allow, root=settings.workspace, on_problem=output.warn)
-
-
-def load_tools(paths: Iterable[Path]) -> tuple[list[Tool], list[Path]]:
-    """Run the files. Returns their tools, and their source files with the neighbours that they imported."""
-    tools: dict[int, Tool] = {}
-    sources: list[Path] = []
-    for path in paths:
-        output.reserve_stdout()
-        before = set(sys.modules)
-        found = _tools_in(_run_file(path))
-        if not found:
-            raise InputError(f"{path} defines no tool. Put @tool (from abreast import tool) on its functions.")
-        tools.update((id(tool), tool) for tool in found)
-        sources += [path, *_neighbours(sys.modules.keys() - before, path.parent)]
-    return list(tools.values()), sources
-
-
-def _tools_in(module: ModuleType) -> list[Tool]:
-    """The tools that are the module's variables, or lie in its lists."""
-    values = vars(module).values()
-    items = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
-    return [item for item in items if isinstance(item, Tool)]
-
-
-def _neighbours(names: Iterable[str], folder: Path) -> Iterator[Path]:
-    for name in names:
-        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-        if file and Path(file).is_relative_to(folder):
-            yield Path(file)
-
-
-def _run_file(path: Path) -> ModuleType:
-    source = path.read_bytes()
-    name = path.stem
-    while name in sys.modules or name in sys.stdlib_module_names:
-        name += "_"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    # Last, and only for now: a file that a model writes in this folder must not stand in for a library.
-    sys.path.append(str(path.parent))
-    try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else path
-        cause = error if isinstance(error, AbreastError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"Cannot load {place}: {cause}") from error
-    finally:
-        sys.path.remove(str(path.parent))
-    return module

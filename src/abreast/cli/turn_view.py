@@ -37,8 +37,10 @@ def relative(text: str, root: Path | None) -> str:
 
 def resource(name: str, root: Path) -> str:
     """A resource's name, with a file in the workspace named from there."""
+    if not name.startswith(FILE):
+        return name.removeprefix("\0")  # What keeps the dispatcher's own names apart from users'.
     path = Path(os.path.abspath(name.removeprefix(FILE)))
-    return f"{FILE}{path.relative_to(root)}" if name.startswith(FILE) and path.is_relative_to(root) else name
+    return f"{FILE}{path.relative_to(root) if path.is_relative_to(root) else path}"
 
 
 def waits_among(calls: Sequence[Call]) -> Waits:

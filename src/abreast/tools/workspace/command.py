@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import Literal
 
 from abreast.core.calls import Output, Status
 from abreast.core.errors import ToolError
@@ -25,13 +26,19 @@ MAX_OUTPUT_BYTES = 2 << 30
 _TICK = 0.05
 _STRAGGLER_SECONDS = 0.2
 """For what finishes just after the shell does, such as the reader in `tee >(gzip > log.gz)`."""
+_LOOK_SECONDS = 0.25
 _CHUNK = 1 << 16
+
+Span = Literal["shell", "session", "daemons"]
+"""What a command lasts as long as: its shell, the processes in its session, or its daemons as well."""
 
 
 class Command:
-    """When `ended` is done, so is every process that the command started."""
+    """When `ended` is done, so is every process that the command started, unless its `state` says otherwise."""
 
-    def __init__(self, bash: str, line: str, folder: str, environment: Mapping[str, str], log: SpillWriter) -> None:
+    def __init__(
+        self, bash: str, line: str, folder: str, environment: Mapping[str, str], log: SpillWriter, *, may_detach: bool
+    ) -> None:
         self.log = log
         self.ended: Future[None] = Future()
         self.ended.set_running_or_notify_cancel()  # From now on, no waiter can cancel it for the others.
@@ -40,14 +47,19 @@ class Command:
         self._remarks: list[str] = []
         self._lingers = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._process, self._pipe = _spawn(bash, line, folder, environment)
+        self._mark = sessions.new_mark() if may_detach else 0
+        self._process, self._pipe = _spawn(bash, line, folder, environment, self._mark)
+        self._session = self._process.pid
+        WARDEN.watch(self, self._session, self._mark)
+        self._next_look = 0.0
         self._pipe_open = True
         self._poller = select.poll()
         self._poller.register(self._pipe, select.POLLIN)
 
-    def attend(self, timeout: float, on_end: Callable[[], None]) -> None:
+    def attend(self, timeout: float, span: Span, on_end: Callable[[], None]) -> None:
         """Call once, straight after starting it. `on_end` runs before any waiter wakes."""
-        threading.Thread(target=self._attend, args=(timeout, on_end), name="abreast-command", daemon=True).start()
+        arguments = (timeout, span, on_end)
+        threading.Thread(target=self._attend, args=arguments, name="abreast-command", daemon=True).start()
 
     def stop(self, reason: str = "stopped") -> None:
         self.stopped = self.stopped or reason
@@ -77,13 +89,13 @@ class Command:
         output.lingers = self._lingers
         return output
 
-    def _attend(self, timeout: float, on_end: Callable[[], None]) -> None:
-        session = self._process.pid
+    def _attend(self, timeout: float, span: Span, on_end: Callable[[], None]) -> None:
         try:
-            self._follow(timeout)
-            finished = not self.stopped and sessions.empties(session, _STRAGGLER_SECONDS, self._pause)
-            if not finished:
-                self._end_session()
+            self._follow(timeout, span)
+            if self.stopped:
+                self._end(self._mark)
+            elif not sessions.empties(self._session, _STRAGGLER_SECONDS, self._pause, self._mark):
+                self._settle_leftovers()
             # Only what the pipe holds by now: a daemon may have inherited it, and may write for ever.
             for _ in range(16):
                 if not self._take(0):
@@ -91,35 +103,55 @@ class Command:
             self.log.write(self._decoder.decode(b"", final=True))
         except Exception as error:
             self.stop(f"stopped, since its output could not be taken: {error!r}")
-            self._end_session()
+            self._end(self._mark)
         finally:
             os.close(self._pipe)
             self._process.poll()
-            WARDEN.forget(session)
+            WARDEN.forget(self)
             try:
                 on_end()
             finally:
                 self.ended.set_result(None)
 
-    def _follow(self, timeout: float) -> None:
-        """Take output until the shell exits or must be stopped. A child may hold the pipe for longer."""
+    def _follow(self, timeout: float, span: Span) -> None:
+        """Take output until the command is over or must be stopped. A child may hold the pipe for longer."""
         deadline = time.monotonic() + timeout
-        while self._process.poll() is None and not self.stopped:
+        while (self._process.poll() is None or self._outlives_shell(span)) and not self.stopped:
             left = deadline - time.monotonic()
             if left <= 0:
                 self.stop(f"timed out after {timeout:g} s and was stopped: raise timeout, or use background")
             elif self.log.size > MAX_OUTPUT_BYTES:
                 self.stop(f"stopped after printing more than {MAX_OUTPUT_BYTES:,} bytes")
-            elif self._pipe_open:
-                self._take(min(left, _TICK))
+            elif self._pipe_open or self._process.returncode is not None:
+                self._pause(min(left, _TICK))
             else:
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(min(left, _TICK))
 
-    def _end_session(self) -> None:
-        if not self.stopped:
+    def _outlives_shell(self, span: Span) -> bool:
+        if span == "shell":
+            return False
+        if time.monotonic() < self._next_look:
+            return True
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        if self._session != sessions.NO_SESSION:
+            if sessions.members(self._session):
+                return True
+            self._session = sessions.NO_SESSION  # Its number may now go to an unrelated process.
+            WARDEN.watch(self, self._session, self._mark)
+        return span == "daemons" and bool(sessions.members(self._session, self._mark))
+
+    def _settle_leftovers(self) -> None:
+        """A daemon stays: programs such as git, ssh and gradle start theirs for the sake of later commands."""
+        if sessions.members(self._session):
             self._remarks.append("processes that it left running were stopped: use background to keep them")
-        self._lingers = not sessions.end(self._process.pid, self._pause)
+            self._end(mark=0)
+        if daemons := sessions.members(sessions.NO_SESSION, self._mark):
+            ids = ", ".join(map(str, daemons[:10]))
+            self._remarks.append(f"it left a daemon running, with process id {ids}: as a service it could be stopped")
+
+    def _end(self, mark: int) -> None:
+        self._lingers = not sessions.end(self._session, self._pause, mark)
         if self._lingers:
             self._remarks.append("some of its processes could not be stopped")
         else:
@@ -142,13 +174,15 @@ class Command:
         return self._pipe_open
 
 
-def _spawn(bash: str, line: str, folder: str, environment: Mapping[str, str]) -> tuple[subprocess.Popen[bytes], int]:
+def _spawn(
+    bash: str, line: str, folder: str, environment: Mapping[str, str], mark: int
+) -> tuple[subprocess.Popen[bytes], int]:
     """Start bash with no input and no terminal, so that a program that asks a question fails at once."""
     WARDEN.prepare(bash)
     reader, writer = os.pipe()
     try:
         process = subprocess.Popen(
-            ["bash", "--norc", "-c", "--", line],
+            [*(sessions.marking(bash, mark) if mark else ["bash"]), "--norc", "-c", "--", line],
             executable=bash,
             stdin=subprocess.DEVNULL,
             stdout=writer,
@@ -164,5 +198,4 @@ def _spawn(bash: str, line: str, folder: str, environment: Mapping[str, str]) ->
         raise ToolError(f"The command did not start: {cause}.") from None
     finally:
         os.close(writer)
-    WARDEN.watch(process.pid)
     return process, reader

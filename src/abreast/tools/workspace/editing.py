@@ -6,13 +6,13 @@ from bisect import bisect_left
 from itertools import islice
 
 from abreast.core.errors import ToolError
+from abreast.core.text import counted
 from abreast.tools.workspace.atomic import save
 from abreast.tools.workspace.root import Root
 from abreast.tools.workspace.schema import ENCODING, PATH, field, parameters
 from abreast.tools.workspace.text import (
     Encoding,
     binary_error,
-    counted,
     line_end_of,
     numbered,
     open_regular,

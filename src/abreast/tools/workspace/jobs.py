@@ -4,11 +4,13 @@ import atexit
 import logging
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from abreast.core.calls import Arguments, Output
 from abreast.core.effects import READS_ANYTHING, Effects, barrier
 from abreast.core.errors import ToolError
+from abreast.core.text import safe_line
 from abreast.dispatch.context import current_call
 from abreast.dispatch.previews import last_lines
 from abreast.tools.workspace.command import Command
@@ -77,7 +79,8 @@ def name_job(line: str) -> tuple[str, str]:
 class Jobs:
     """One workspace's jobs. A conversation sees only its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, warn: Callable[[str], object] | None = None) -> None:
+        self._warn = warn or logging.getLogger("abreast").warning
         self._lock = threading.Lock()
         self._jobs: list[Job] = []
 
@@ -109,7 +112,7 @@ class Jobs:
         return [_notice(job) for job in news]
 
     def close(self) -> None:
-        """Stop the running jobs, and log a warning for each."""
+        """Stop the running jobs, and warn of each."""
         with self._lock:
             jobs, self._jobs = self._jobs, []
         running = [job for job in jobs if job.running]
@@ -117,7 +120,7 @@ class Jobs:
             job.command.stop()
         for job in running:
             job.command.ended.result()
-            logging.getLogger("abreast").warning("Stopped %s, which was still running.", ascii(job.title)[1:-1])
+            self._warn(f"Stopped {safe_line(job.title)}, which was still running.")
 
     async def process(
         self, action: str, id: str = "", timeout: float = WAIT_SECONDS, tail: int | None = None

@@ -2,11 +2,14 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
+from abreast.core.calls import Image, Output
 from abreast.core.errors import ToolError
+from abreast.core.text import counted
 from abreast.dispatch.context import current_call
 from abreast.tools.workspace.root import Root
 from abreast.tools.workspace.schema import ENCODING, PATH, field, parameters
@@ -15,7 +18,6 @@ from abreast.tools.workspace.text import (
     STRAY_BYTE,
     Encoding,
     binary_error,
-    counted,
     line_end_of,
     numbered,
     open_regular,
@@ -26,10 +28,15 @@ MAX_LINE = 10_000_000
 """Characters. A line longer than a result goes to a spill; past this, the rest of it is left out."""
 MAX_COUNTED_BYTES = 20_000_000
 """A page of a larger file does not give the number of lines, which would mean reading them all."""
+MAX_IMAGE_BYTES = 14_000_000
 
 _ROOM_FOR_NOTES = 200
+_IMAGE_START = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)", re.DOTALL
+)
 
 DESCRIPTION = "Read a text file. Each line follows its number and a tab, which are not part of the file."
+ABOUT_IMAGES = " It also shows PNG, JPEG, GIF and WebP images."
 PARAMETERS = parameters(
     "path",
     path=PATH,
@@ -39,11 +46,17 @@ PARAMETERS = parameters(
 )
 
 
-def read_file(root: Root, path: str, offset: int = 1, limit: int = PAGE_LINES, encoding: str = "") -> str:
+def read_file(
+    root: Root, path: str, offset: int = 1, limit: int = PAGE_LINES, encoding: str = "", *, images: bool
+) -> str | Output:
     with root.using(path) as real, open_regular(real, path) as file:
         sample = file.read(SAMPLE_BYTES)
         spelling = Encoding.of(sample, encoding)
         if spelling.is_binary(sample):
+            if found := _IMAGE_START.match(sample):
+                if not images:
+                    raise ToolError(f"{path} is an image, a binary file. This workspace shows only text.")
+                return _image(file, path, str(found.lastgroup))
             raise binary_error(path)
         line_end = line_end_of(sample[len(spelling.mark) :].decode(spelling.codec, "replace"))[-1]
         file.seek(len(spelling.mark))
@@ -52,6 +65,23 @@ def read_file(root: Root, path: str, offset: int = 1, limit: int = PAGE_LINES, e
             page = _page(_lines(text, line_end), max(int(offset), 1), int(limit), countable)
     page, strays = STRAY_BYTE.subn("\ufffd", page)
     return page + ("(\ufffd marks bytes that are not UTF-8. Name the encoding, such as cp1252.)" if strays else "")
+
+
+def _image(file: BinaryIO, path: str, kind: str) -> Output:
+    file.seek(0)
+    data = file.read(MAX_IMAGE_BYTES + 1)
+    if len(data) > MAX_IMAGE_BYTES:
+        raise ToolError(f"{path} is over {MAX_IMAGE_BYTES // 10**6} MB, too large to show. Make a smaller copy.")
+    # A provider refuses a cut image, and with it every later request of the conversation.
+    is_whole = {
+        "png": b"IEND" in data[-1024:],
+        "jpeg": data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda"),
+        "gif": data.endswith(b"\0;"),
+        "webp": int.from_bytes(data[4:8], "little") + 8 <= len(data),
+    }
+    if not is_whole[kind]:
+        raise ToolError(f"{path} is an image that is cut short. It may still be being written.")
+    return Output(f"{path} ({len(data):,} bytes)", files=(Image(data, f"image/{kind}", os.path.basename(path)),))
 
 
 def _lines(text: TextIO, line_end: str) -> Iterator[str]:

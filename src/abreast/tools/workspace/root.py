@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from abreast.core.effects import FILE
-from abreast.core.errors import InputError, ToolError, did_you_mean
+from abreast.core.errors import InputError, ToolError
 
 MAX_PATH = 4096
 
@@ -47,8 +47,7 @@ class Root:
         try:
             yield real
         except FileNotFoundError:
-            folder, name = os.path.split(real)
-            hint = did_you_mean(name, os.listdir(folder)) if real != self.path and os.path.isdir(folder) else ""
-            raise ToolError(f"{path} does not exist.{hint}") from None
+            # No near names are offered: they would depend on files that the call's effects do not cover.
+            raise ToolError(f'{path} does not exist. search_files with target="files" finds names.') from None
         except OSError as error:
             raise ToolError(f"{path}: {error.strerror}.") from None

@@ -12,9 +12,9 @@ from functools import cache
 from abreast.core.calls import Arguments
 from abreast.core.effects import FILE, Effects
 from abreast.core.errors import ToolError
+from abreast.core.text import counted
 from abreast.tools.workspace.root import Root
 from abreast.tools.workspace.schema import PATH, field, parameters
-from abreast.tools.workspace.text import counted
 
 LIMIT = 100
 MAX_LIMIT = 2000
@@ -71,7 +71,10 @@ async def search_files(
         found = await search.names(pattern if re.search(r"[*?\[{]", pattern) else f"*{pattern}*", glob, int(limit))
     else:
         found = await search.content(pattern, glob, int(context), int(limit))
-    found = found or "No matches." + ("" if include_ignored else " Git-ignored files were not searched.")
+    if not found:
+        found = "No matches." + ("" if include_ignored else " Git-ignored files were not searched.")
+        if target == "files" and re.search(r"[\\^$|+(]", pattern):
+            found += " For names, pattern is a glob such as *.py, not a regular expression."
     return f"{found}\n(Not everything could be read: {search.trouble})" if search.trouble else found
 
 
@@ -122,7 +125,8 @@ class _Search:
             message = complaints.decode(errors="replace").strip().removeprefix("rg: ")[:500]
             # Trouble with one file starts with its path. Any other means that there was no search.
             if not message.startswith("./"):
-                raise ToolError(f"The search failed: {message or f'ripgrep ended with {code}'}")
+                cause = message.partition("\n\n")[0]  # What follows recommends flags that the model cannot pass.
+                raise ToolError(f"The search failed: {cause or f'ripgrep ended with {code}'}")
             self.trouble = message
         return output
 

@@ -1,5 +1,8 @@
 """Ends all the processes of a command, which has a session of its own.
 
+A daemon leaves that session. On Linux it is known by a *mark*: a number that the command took as its limit on file
+locks. The kernel ignores that limit, and every descendant inherits it, whatever becomes of its parent or environment.
+
 The warden runs this file as a script, so it imports only the standard library.
 """
 
@@ -15,11 +18,26 @@ GRACE_SECONDS = 0.3
 
 Pause = Callable[[float], object]
 
+NO_SESSION = -1
+_RLIMIT_LOCKS = 10
 
-def members(session: int) -> list[int]:
+
+def new_mark() -> int:
+    """0 where there are no marks."""
+    return (1 << 60) + int.from_bytes(os.urandom(7)) if sys.platform == "linux" else 0
+
+
+def marking(bash: str, mark: int) -> list[str]:
+    """The start of a command line that takes the mark and then becomes bash. `-p` keeps it from loading anything."""
+    return ["bash", "--norc", "-p", "-c", f'ulimit -Sx {mark} 2>/dev/null; exec -a bash "$0" "$@"', bash]
+
+
+def members(session: int, mark: int = 0) -> list[int]:
     """What to signal. On Linux that includes processes with a group of their own, such as `timeout` makes."""
     if sys.platform == "linux":
-        return [int(name) for name in os.listdir("/proc") if name.isdigit() and _lives_in(int(name), session)]
+        return [int(name) for name in os.listdir("/proc") if name.isdigit() and _belongs(int(name), session, mark)]
+    if session == NO_SESSION:
+        return []
     try:
         os.killpg(session, 0)
     except (ProcessLookupError, PermissionError):
@@ -27,9 +45,9 @@ def members(session: int) -> list[int]:
     return [-session]
 
 
-def _lives_in(process: int, session: int) -> bool:
+def _belongs(process: int, session: int, mark: int) -> bool:
     try:
-        if os.getsid(process) != session:
+        if os.getsid(process) != session and not (mark and _mark_of(process) == mark):
             return False
         # In a container with no init, the dead are never reaped.
         with open(f"/proc/{process}/stat", "rb") as file:
@@ -38,33 +56,40 @@ def _lives_in(process: int, session: int) -> bool:
         return False
 
 
-def send(session: int, number: int) -> None:
-    for member in members(session):
+def _mark_of(process: int) -> int:
+    assert sys.platform == "linux"
+    import resource
+
+    return resource.prlimit(process, _RLIMIT_LOCKS)[0]
+
+
+def send(session: int, number: int, mark: int = 0) -> None:
+    for member in members(session, mark):
         with suppress(ProcessLookupError, PermissionError):
             os.kill(member, number)
 
 
-def empties(session: int, seconds: float, pause: Pause) -> bool:
+def empties(session: int, seconds: float, pause: Pause, mark: int = 0) -> bool:
     deadline = time.monotonic() + seconds
-    while members(session):
+    while members(session, mark):
         if time.monotonic() >= deadline:
             return False
         pause(0.005)
     return True
 
 
-def end(session: int, pause: Pause = time.sleep) -> bool:
+def end(session: int, pause: Pause = time.sleep, mark: int = 0) -> bool:
     """Ask, then kill. Returns whether every process is gone."""
-    send(session, signal.SIGTERM)
-    if empties(session, GRACE_SECONDS, pause):
+    send(session, signal.SIGTERM, mark)
+    if empties(session, GRACE_SECONDS, pause, mark):
         return True
     for _ in range(20):  # A process may fork between the look and the kill.
-        send(session, signal.SIGKILL)
-        if empties(session, 0.1, pause):
+        send(session, signal.SIGKILL, mark)
+        if empties(session, 0.1, pause, mark):
             return True
     return False
 
 
 if __name__ == "__main__":
-    for argument in sys.argv[1:]:
-        end(int(argument))
+    for session, mark in (argument.split(":") for argument in sys.argv[1:]):
+        end(int(session), mark=int(mark))

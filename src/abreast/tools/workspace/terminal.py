@@ -11,7 +11,7 @@ from abreast.core.effects import Effects
 from abreast.core.errors import ToolError
 from abreast.dispatch.context import current_call
 from abreast.tools.shell import Analysis, Policy, Rules, analyze, environment, find_program
-from abreast.tools.workspace.command import Command
+from abreast.tools.workspace.command import Command, Span
 from abreast.tools.workspace.jobs import MAX_WAIT_SECONDS, PROCESS, Job, Jobs, name_job
 from abreast.tools.workspace.schema import field, parameters
 
@@ -53,7 +53,7 @@ class Terminal:
         if background or service:
             return self._start_job(analysis, timeout or math.inf, service)
         with ExitStack() as held:
-            running = self._start(analysis, timeout or current_call().dispatcher.timeout, held)
+            running = self._start(analysis, timeout or current_call().dispatcher.timeout, "shell", held)
         try:
             await running.wait()
         finally:
@@ -72,11 +72,12 @@ class Terminal:
         with ExitStack() as held:
             if not service:
                 held.callback(call.linger(f"the background {title}", analysis.effects, exempt=(PROCESS,)))
-            self._jobs.add(Job(job_id, title, call.conversation, self._start(analysis, timeout, held)))
+            command = self._start(analysis, timeout, "daemons" if service else "session", held)
+            self._jobs.add(Job(job_id, title, call.conversation, command))
         how = "Use process to see how it ends." if call.conversation is None else "Its end will be reported to you."
         return Output(f"Started {job_id}. {how}", value={"id": job_id})
 
-    def _start(self, analysis: Analysis, timeout: float, held: ExitStack) -> Command:
+    def _start(self, analysis: Analysis, timeout: float, span: Span, held: ExitStack) -> Command:
         """If the command starts, it takes over what is `held`, and lets go of it as it ends."""
         root = self._policy.root
         bash = find_program("bash", root) if os.name == "posix" else None
@@ -84,8 +85,9 @@ class Terminal:
             raise ToolError("terminal needs bash on PATH, on Linux or macOS. The file tools work without it.")
         call = current_call()
         variables = held.enter_context(environment(analysis, root))
-        command = Command(bash, analysis.command, root, variables, call.spills.writer(call.conversation))
-        command.attend(timeout, on_end=held.pop_all().close)
+        log = call.spills.writer(call.conversation)
+        command = Command(bash, analysis.command, root, variables, log, may_detach=not analysis.guarded)
+        command.attend(timeout, span, on_end=held.pop_all().close)
         return command
 
     def _analyze(self, line: str) -> Analysis:

@@ -87,10 +87,6 @@ def numbered(number: int, line: str) -> str:
     return f"{number}\t{line}\n"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def open_regular(real: str, shown: str) -> BinaryIO:
     """Open a file for reading. A pipe or a device is refused, since reading it might never end."""
     mode = os.stat(real).st_mode

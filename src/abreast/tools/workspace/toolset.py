@@ -1,62 +1,20 @@
 """Declares each built-in tool: its schema, its effects and what it may do unasked."""
 
 import math
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
-from typing import Self
 
 from abreast.core.calls import Arguments, Ask
 from abreast.core.declarations import EffectsOf
 from abreast.core.effects import Effects
 from abreast.core.tools import Tool
-from abreast.tools.shell import Allow, Policy, Rules
+from abreast.tools.shell import Policy, Rules
 from abreast.tools.workspace import editing, jobs, reading, searching, terminal
 from abreast.tools.workspace.root import Root
 from abreast.tools.workspace.schema import Schema
 
 
-class Workspace(list[Tool]):
-    """A list of tools, and the owner of the jobs that they start."""
-
-    def __init__(self, tools: Iterable[Tool], owned: jobs.Jobs) -> None:
-        super().__init__(tools)
-        self._jobs = owned
-
-    def close(self) -> None:
-        """Stop the background jobs that are still running. The program's exit does so too."""
-        self._jobs.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
-def workspace(
-    root: str | os.PathLike[str] = ".",
-    *,
-    allow: Allow = "reads",
-    allow_commands: Iterable[str] = (),
-    shell_rules: Rules | None = None,
-    protect: Iterable[str | os.PathLike[str]] = (),
-) -> Workspace:
-    """`read_file`, `search_files`, `write_file`, `patch`, `terminal` and `process`, for one folder.
-
-    Args:
-        allow: What runs unasked: "reads", "writes" or "all". The rest goes to the dispatcher's `approve`.
-        allow_commands: Prefixes of commands that also run unasked, such as "git commit".
-        shell_rules: What further programs read and write.
-        protect: Further paths that need approval to write under `allow="writes"`.
-    """
-    folder = Root(root)
-    policy = Policy(folder.path, allow, allow_commands, protect)
-    owned = jobs.Jobs()
-    return Workspace([*_file_tools(folder, policy), *_command_tools(policy, shell_rules, owned)], owned)
-
-
-def _file_tools(root: Root, policy: Policy) -> list[Tool]:
+def file_tools(root: Root, policy: Policy, images: bool) -> list[Tool]:
     def permission(decide: Callable[[str], Ask | None], arguments: Arguments) -> Ask | None:
         path = arguments.get("path", ".")
         root.resolve(path)  # Raises for a path outside: nobody is asked about what would be refused anyway.
@@ -68,19 +26,22 @@ def _file_tools(root: Root, policy: Policy) -> list[Tool]:
     def writes(arguments: Arguments) -> Effects:
         return Effects(writes=(root.resource(arguments["path"]),), relinks=False)
 
-    def declare(function: Callable[..., object], about: str, schema: Schema, effects: EffectsOf) -> Tool:
+    def declare(function: Callable[..., object], about: str, schema: Schema, effects: EffectsOf, **fixed: bool) -> Tool:
         ask = partial(permission, policy.write if effects is writes else policy.read)
-        return Tool(function.__name__, about, schema, partial(function, root), effects=effects, permission=ask)
+        tool = Tool(function.__name__, about, schema, partial(function, root, **fixed), effects=effects, permission=ask)
+        tool.may_write = effects is writes  # A read with broken arguments must not skip later side effects.
+        return tool
 
+    about_reading = reading.DESCRIPTION + (reading.ABOUT_IMAGES if images else "")
     return [
-        declare(reading.read_file, reading.DESCRIPTION, reading.PARAMETERS, reads),
+        declare(reading.read_file, about_reading, reading.PARAMETERS, reads, images=images),
         declare(searching.search_files, searching.DESCRIPTION, searching.PARAMETERS, partial(searching.effects, root)),
         declare(editing.write_file, editing.WRITE_DESCRIPTION, editing.WRITE_PARAMETERS, writes),
         declare(editing.patch, editing.PATCH_DESCRIPTION, editing.PATCH_PARAMETERS, writes),
     ]
 
 
-def _command_tools(policy: Policy, rules: Rules | None, owned: jobs.Jobs) -> list[Tool]:
+def command_tools(policy: Policy, rules: Rules | None, owned: jobs.Jobs) -> list[Tool]:
     """Both time themselves, so that a command that runs out of time is known to have ended."""
     shell = terminal.Terminal(policy, rules, owned)
     run = Tool(

@@ -12,13 +12,14 @@ import threading
 
 from abreast.tools.workspace import sessions
 
-_SCRIPT = 'while read -r line; do live=$line; done; [ -z "$live" ] || exec "$@" $live'
+# It outlasts SIGTERM, which it gets when this program is itself a command that is being stopped.
+_SCRIPT = 'trap "" TERM; while read -r line; do live=$line; done; [ -z "$live" ] || exec "$@" $live'
 
 
 class _Warden:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._live: set[int] = set()
+        self._live: dict[object, str] = {}
         self._shell: subprocess.Popen[bytes] | None = None
 
     def prepare(self, bash: str) -> None:
@@ -38,14 +39,14 @@ class _Warden:
                 start_new_session=True,
             )
 
-    def watch(self, session: int) -> None:
+    def watch(self, command: object, session: int, mark: int) -> None:
         with self._lock:
-            self._live.add(session)
+            self._live[command] = f"{session}:{mark}"
             self._report()
 
-    def forget(self, session: int) -> None:
+    def forget(self, command: object) -> None:
         with self._lock:
-            self._live.discard(session)
+            self._live.pop(command, None)
             self._report()
 
     def dismiss(self) -> None:
@@ -59,12 +60,12 @@ class _Warden:
     def disown(self) -> None:
         """In a forked child, whose copy of the pipe would keep it open after the parent's death."""
         self._hang_up()
-        self._lock, self._live = threading.Lock(), set()
+        self._lock, self._live = threading.Lock(), {}
 
     def _report(self) -> None:
         if self._shell and self._shell.stdin:
             try:
-                self._shell.stdin.write(" ".join(map(str, self._live)).encode() + b"\n")
+                self._shell.stdin.write(" ".join(self._live.values()).encode() + b"\n")
             except BrokenPipeError:
                 self._hang_up()  # It was killed. The next command starts another.
 
