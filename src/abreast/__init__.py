@@ -1,7 +1,8 @@
 """Run an LLM agent's tool calls as early and as concurrently as is safe."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from abreast.core.lazy import export_lazily
 
 if TYPE_CHECKING:
     from abreast.agent import Agent as Agent
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     from abreast.tools.workspace import workspace as workspace
     from abreast.wire.repair import repair as repair
 
-# Names load on first use, so that a program pays only for the layers that it touches.
 _HOMES = {
     "AbreastError": "core.errors",
     "Agent": "agent",
@@ -66,15 +66,4 @@ _HOMES = {
     "tool": "core.tools",
     "workspace": "tools.workspace",
 }
-
-if not TYPE_CHECKING:
-    __all__ = list(_HOMES)
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'abreast' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"abreast.{_HOMES[name]}"), name)
-        return value
-
-    def __dir__() -> list[str]:
-        return __all__
+export_lazily(globals(), _HOMES)
