@@ -67,6 +67,13 @@ async def test_bad_searches_say_why(desk):
         assert words in result.text
 
 
+async def test_a_glob_may_be_absolute_and_a_dot_is_every_file(desk):
+    desk.files({"src/a.py": "hit\n", "Makefile": "hit\n"})
+    glob = f"{desk.folder.resolve()}/src/*.py"
+    results = await desk.run(search("hit", glob=glob), search(glob, target="files"), search(".", target="files"))
+    assert [result.text for result in results] == ["src/a.py:1:hit", "src/a.py", "Makefile\nsrc/a.py"]
+
+
 async def test_advice_fits_the_tool(desk):
     desk.files({"a.py": "a\nb\n"})
     lines, names = await desk.run(search("a\nb"), search(r".*\.py$", target="files"))

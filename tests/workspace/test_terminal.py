@@ -30,6 +30,13 @@ async def test_commands(desk, line, status, text):
     assert (result.status, result.text) == (status, text)
 
 
+async def test_no_editor_waits_for_a_person(repo, monkeypatch):
+    for name in ("EDITOR", "VISUAL", "GIT_EDITOR"):
+        monkeypatch.setenv(name, "sleep 600;")
+    assert "empty commit message" in (await repo.one(sh("git commit --allow-empty", timeout=30))).text
+    assert await repo.statuses(sh("git commit --amend", timeout=30), sh("$EDITOR a")) == ["ok", "error"]
+
+
 async def test_death_by_a_signal_is_named(desk):
     result = await desk.one(sh("kill -KILL $$"))
     assert (result.status, result.text[:19]) == ("error", "(killed by signal 9")

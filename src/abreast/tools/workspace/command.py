@@ -28,6 +28,8 @@ _STRAGGLER_SECONDS = 0.2
 """For what finishes just after the shell does, such as the reader in `tee >(gzip > log.gz)`."""
 _LOOK_SECONDS = 0.25
 _CHUNK = 1 << 16
+_NO_EDITOR = {"GIT_EDITOR": ":", "EDITOR": "false", "VISUAL": "false"}
+"""Vim waits for ever, even with no input. Git keeps the message that it proposes, and refuses an empty one."""
 
 Span = Literal["shell", "session", "daemons"]
 """What a command lasts as long as: its shell, the processes in its session, or its daemons as well."""
@@ -188,7 +190,7 @@ def _spawn(
             stdout=writer,
             stderr=writer,
             cwd=folder,
-            env=environment,
+            env={**environment, **_NO_EDITOR},
             start_new_session=True,
         )
     except (OSError, ValueError) as error:

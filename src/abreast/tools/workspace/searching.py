@@ -67,7 +67,9 @@ async def search_files(
         raise ToolError(f"{path} is not a folder or a regular file.")
     options = ["--ignore-case", "--glob-case-insensitive"] * ignore_case + ["--no-ignore"] * include_ignored
     search = _Search(root.path, os.path.join(".", root.relative(real)), options)
+    glob = glob.removeprefix(root.path + os.sep)
     if target == "files":
+        pattern = "*" if pattern in ("", ".") else pattern.removeprefix(root.path + os.sep)
         found = await search.names(pattern if re.search(r"[*?\[{]", pattern) else f"*{pattern}*", glob, int(limit))
     else:
         found = await search.content(pattern, glob, int(context), int(limit))
