@@ -3,7 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from statistics import median
+from statistics import mean, median
 from typing import NamedTuple
 
 from abreast import Dispatcher, tool
@@ -106,15 +106,16 @@ async def growth() -> None:
         costs, wrong = {}, ""
         for count in (1000, 10_000):
             reply = response("openai-chat", [Use("put", {"row": n * spread, "number": n}) for n in range(count)])
+            # The mean over as many calls at each size, so that both pay their share of full garbage collections.
             samples = []
-            for _ in range(5):
+            for _ in range(50_000 // count):
                 written.clear()
                 with timed() as timing:
                     messages = (await dispatcher.run(reply)).messages
                 samples.append(timing.cpu * 1000)
                 if (sorted(written) if spread else written) != list(range(count)) or len(messages) != count + 1:
                     wrong = "calls were lost or out of order"
-            costs[count] = median(samples)
+            costs[count] = mean(samples)
             figure(f"{title}, {count:,} calls", costs[count], "ms", wrong=wrong)
         figure(f"{title}, growth", costs[10_000] / costs[1000], "x", at_most=12, wrong=wrong)
 
