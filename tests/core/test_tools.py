@@ -112,6 +112,9 @@ class Holder:
         (lambda: Dispatcher([Holder.method]), "from an instance"),
         (lambda: Dispatcher(["read_file"]), "Expected a tool"),
         (lambda: Dispatcher([], max_concurrency=0), "1 or more"),
+        (lambda: Dispatcher([], approve=True), "approve must be a function"),
+        (lambda: Dispatcher([], pre_tool_call=[print]), "pre_tool_call must be a function"),
+        (lambda: Dispatcher([], budget=30_000), "must be a Budget"),
     ],
 )
 def test_a_bad_declaration_fails_when_it_is_made(declare, complaint):

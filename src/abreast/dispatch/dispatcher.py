@@ -12,7 +12,7 @@ from abreast.core.calls import Call, Result
 from abreast.core.errors import DeclarationError, InputError
 from abreast.core.events import Event
 from abreast.core.tools import Tool, ToolLike, check_positive
-from abreast.dispatch.approvals import Approvals, Approver, Grants
+from abreast.dispatch.approvals import Approvals, Approver, Grants, TurnApprover
 from abreast.dispatch.batches import Unpacker
 from abreast.dispatch.budget import Budget
 from abreast.dispatch.guidance import GUIDANCE
@@ -92,10 +92,12 @@ class Dispatcher:
             raise DeclarationError(f"Dispatcher: max_concurrency must be 1 or more, not {max_concurrency!r}.")
         if not isinstance(retries, int) or retries < 0:
             raise DeclarationError(f"Dispatcher: retries must be 0 or more, not {retries!r}.")
+        asker = approve.ask_all if isinstance(approve, TurnApprover) else approve
+        _check_functions(pre_tool_call=pre_tool_call, post_tool_call=post_tool_call, approve=asker, divert=divert)
         self.max_concurrency = max_concurrency
         self.timeout = timeout or float("inf")
         self.retries = retries
-        self.budget = budget or Budget()
+        self.budget = _checked(budget) or Budget()
         self.pre_tool_call = pre_tool_call
         self.post_tool_call = post_tool_call
         self.approve = approve
@@ -146,7 +148,7 @@ class Dispatcher:
             raise InputError("start() needs a running event loop. In blocking code, use run_sync().")
         began = loop.time()
         conversation, format = options.pop("conversation", None), options.pop("format", None)
-        budget = options.pop("budget", None) or self.budget
+        budget = _checked(options.pop("budget", None)) or self.budget
         on_event, known = options.pop("on_event", None), options.pop("known", None)
         if options:
             raise TypeError(f"A turn has no option {min(options)!r}.")
@@ -200,6 +202,18 @@ class Dispatcher:
             if len(self._grants) > MAX_REMEMBERED_CONVERSATIONS:
                 self._grants.popitem(last=False)
             return grants
+
+
+def _check_functions(**settings: object) -> None:
+    for name, value in settings.items():
+        if value is not None and not callable(value):
+            raise DeclarationError(f"Dispatcher: {name} must be a function that takes the call, not {value!r}.")
+
+
+def _checked(budget: Budget | None) -> Budget | None:
+    if budget is not None and not isinstance(budget, Budget):
+        raise DeclarationError(f"budget must be a Budget(per_result=, per_turn=), not {budget!r}.")
+    return budget
 
 
 def _source_of(response: Any, format: FormatName | None) -> Reply | Events:
