@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import json
 import os
@@ -45,6 +46,15 @@ def stack():
 
 
 @pytest.fixture
+async def skip_ahead(monkeypatch):
+    """Moves the event loop's clock on by some seconds, from any thread."""
+    loop, skipped = asyncio.get_running_loop(), [0]
+    real = loop.time
+    monkeypatch.setattr(loop, "time", lambda: real() + sum(skipped))
+    return lambda seconds: loop.call_soon_threadsafe(skipped.append, seconds)
+
+
+@pytest.fixture
 def shop():
     return Shop()
 
@@ -53,9 +63,9 @@ def shop():
 def fan(stack, shop, tmp_path):
     """Makes a `Fanout` on a scripted model, which it carries as `server`."""
 
-    def make(script, *, store=tmp_path / "jobs.db", tools=shop.tools, ceilings=(), lease=10, retries=4, **caps):
+    def make(script, *, store=tmp_path / "jobs.db", tools=shop.tools, ceilings=(), lease=100, model=None, **caps):
         server = stack.enter_context(ScriptedModel(script))
-        model = model_at(server, retries=retries)
+        model = model_at(server, **model or {})
         fanout = Fanout(model, tools, Caps(**caps), store=store, ceilings=ceilings, lease=lease)
         fanout.server = server
         return fanout

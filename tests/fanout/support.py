@@ -1,5 +1,6 @@
 """A small shop, and scripts for its branches."""
 
+import asyncio
 import re
 import time
 
@@ -72,6 +73,12 @@ def look_then_report(request):
 
 def model_at(server, format="openai-chat", **options):
     return Model(f"{format}:scripted", base_url=server.url, **{"price": Price(2, 10)} | options)
+
+
+async def until(condition):
+    async with asyncio.timeout(120):
+        while not condition():
+            await asyncio.sleep(0.01)
 
 
 def wait_for(condition, seconds=120):

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from abreast import Dispatcher, tool
+from abreast import Dispatcher, Tool, tool
 from abreast.core.errors import AbreastError, InputError
 from abreast.fanout import Ceiling, Job, Owner
 from abreast.testing import Use
@@ -120,3 +120,25 @@ async def test_two_owners_at_once_apply_nothing_twice(proposed, shop, store):
 async def test_an_unfinished_job_is_not_applied(fan, shop):
     with fan([]).submit(orders(2), PROMPT) as job, pytest.raises(InputError, match="2 unfinished"):
         await Owner(job, shop.tools).apply()
+
+
+async def test_a_repeat_is_held_however_it_is_spelled(proposed, shop):
+    job = await proposed([refund("1", 100), refund("1", "100"), Use("refund", {"id": "1"})])
+    assert states(await Owner(job, shop.tools).apply()) == ["applied", "held", "held"]
+
+
+@pytest.mark.parametrize("amount", ["NaN", "inf", "-0.01", "1,000", "$5", None, True, [1], 1e300, "151"])
+async def test_no_spelling_of_an_amount_or_a_group_passes_a_ceiling(proposed, shop, amount):
+    pay = Tool("pay", "", {"properties": {"amount": {}}}, lambda **given: shop.written.append(given), writes="till")
+    calls = [Use("pay", {"amount": amount}), Use("pay", {"amount": 100}), Use("pay", {"amount": 100, "id": "other"})]
+    job = await proposed(calls, tools=[shop.look, pay], ceilings=[Ceiling("pay", "amount", 150, per="id")])
+    assert states(await Owner(job, [pay]).apply(approve=[1, 2, 3])) == ["held", "applied", "held"]
+    assert shop.written == [{"amount": 100}]
+
+
+async def test_a_rerun_keeps_a_ceiling_that_another_process_added(proposed, fan, shop, tmp_path):
+    job = await proposed([refund("1", 100)], [refund("2", 100)])
+    with Job.open(job.id, tmp_path / "jobs.db") as same:
+        await Owner(same, shop.tools, ceilings=[Ceiling("refund", "amount", 150)]).apply()
+    await fan([]).rerun(job)
+    assert states(await Owner(job, shop.tools).apply()) == ["applied", "held"]

@@ -6,11 +6,11 @@ import pytest
 from abreast import Dispatcher, Effects, Tool, tool, workspace
 from abreast.core.calls import Usage
 from abreast.core.errors import DeclarationError, InputError
-from abreast.fanout import Caps, Fanout
+from abreast.fanout import Caps, Fanout, Job
 from abreast.fanout.ledger import Ledger, Pace
 from abreast.testing import Fail, Say, ScriptedModel, Use
 from abreast.wire import FORMATS
-from tests.fanout.support import PROMPT, look_then_report, model_at, order_of, orders, report
+from tests.fanout.support import PROMPT, look_then_report, model_at, order_of, orders, report, until
 
 
 async def rows_of(fanout, count=1):
@@ -83,6 +83,19 @@ async def test_a_claim_of_success_does_not_hide_a_failure(fan, shop, turns, stat
     assert row.reason.endswith("no order gone") == (status != "ok")
 
 
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ("", ("", None)),
+        (', "coverage": null, "confidence": "high"', ("", "high")),
+        (', "coverage": [1]', ("[1]", None)),
+    ],
+)
+async def test_a_loosely_written_report_is_kept(fan, more, expected):
+    (row,) = await rows_of(fan([Use("report", f'{{"status": "ok", "finding": "dry"{more}}}')]))
+    assert (row.status, row.turns, (row.coverage, row.confidence)) == ("ok", 1, expected)
+
+
 async def test_the_last_turn_is_kept_for_the_report(fan):
     fanout = fan(lambda r: report("partial") if r.body.get("tool_choice") else Use("look", {"id": "1"}), max_turns=3)
     (row,) = await rows_of(fanout)
@@ -105,15 +118,16 @@ async def test_a_branch_that_never_reports_still_has_a_row(fan, step, caps, reas
     assert reason in row.reason
 
 
-async def test_a_branch_that_outlives_its_timeout_has_a_row(fan):
+async def test_a_branch_that_outlives_its_timeout_has_a_row(fan, skip_ahead):
     @tool(read_only=True)
     async def hang():
+        skip_ahead(60)
         await asyncio.Event().wait()
 
-    fanout = fan(lambda r: Use("hang") if order_of(r) == "1" else report(), tools=[hang], timeout=2, concurrency=1)
+    fanout = fan(lambda r: Use("hang") if order_of(r) == "1" else report(), tools=[hang], timeout=60, concurrency=1)
     first, second = await rows_of(fanout, 2)
     assert (first.status, second.status) == ("aborted", "ok")
-    assert "timed out after 2 s" in first.reason
+    assert "timed out after 60 s" in first.reason
     assert "hang() ended interrupted" in first.failures[0]
 
 
@@ -168,19 +182,27 @@ def test_the_pace_spaces_requests_and_slows_once_for_one_burst():
     assert pace.gap == 0
 
 
-async def test_one_429_pauses_every_branch_and_the_wait_is_not_their_time(fan, store):
-    refused = threading.Event()
+async def test_one_429_pauses_every_branch_and_the_wait_is_not_their_time(fan, store, skip_ahead):
+    release = threading.Event()
 
     def script(request):
-        if order_of(request) == "1" and not refused.is_set():
-            refused.set()
-            return Fail(429, retry_after=3)
-        return Say(calls=[report()], delay=refused.wait)
+        if order_of(request) == "2" and request.turn == 0:
+            return Say(calls=[Use("look", {"id": "2"})], delay=release.wait)
+        return report() if release.is_set() else Fail(429, retry_after=500)
 
-    fanout = fan(script, concurrency=2, rate=120, timeout=2.5, store=store)
-    assert [row.status for row in await rows_of(fanout, 2)] == ["ok"] * 2
-    first, *later = fanout.server.requests
-    assert min(request.received for request in later) >= first.received + 3
+    fanout = fan(script, concurrency=2, timeout=100, store=store)
+    with fanout.submit(orders(2), PROMPT) as job, Job.open(job.id, store) as same:
+        working = asyncio.create_task(fanout.work(job))
+        await until(lambda: job.state.ledger.pace.gap)
+        release.set()
+        await until(lambda: not job.state.ledger.holds)
+        sent = job.bill.requests
+        await asyncio.sleep(0.5)
+        assert (job.bill.requests, job.counts["ok"]) == (sent, 0)
+        with same.changing() as (state, _):
+            state.ledger.pace = Pace()
+        skip_ahead(500)
+        assert (await working).counts["ok"] == 2
 
 
 async def test_a_job_finds_a_rate_that_it_was_not_told(fan):
@@ -193,7 +215,7 @@ async def test_a_job_finds_a_rate_that_it_was_not_told(fan):
             accepted.append(request.received)
         return report()
 
-    fanout = fan(script, concurrency=30)
+    fanout = fan(script, concurrency=30, model={"retries": 20})
     assert [row.status for row in await rows_of(fanout, 45)] == ["ok"] * 45
     assert len(fanout.server.requests) < 100
 

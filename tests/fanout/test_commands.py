@@ -98,9 +98,9 @@ def test_three_workers_on_postgres_survive_kills_of_a_worker_the_launcher_and_th
 
     server = stack.enter_context(ScriptedModel(script))
     stack.callback(gate.set)
-    id = commands.run(*commands.launch(server, 40), "--concurrency", 6, "--lease", 4, "--detach")[0].strip()
+    id = commands.run(*commands.launch(server, 40), "--concurrency", 6, "--lease", 6, "--detach")[0].strip()
     job = stack.enter_context(Job.open(id, postgres_url))
-    workers = {worker.pid: worker for worker in (commands.start("worker", "--concurrency", 3) for _ in range(3))}
+    workers = {worker.pid: worker for worker in (commands.start("worker", "--concurrency", n) for n in (3, 3, 4))}
     seen_running = []
 
     def state():
@@ -133,6 +133,36 @@ def test_three_workers_on_postgres_survive_kills_of_a_worker_the_launcher_and_th
     proposals = commands.json("apply", id, status=3)["proposals"]
     assert [p["arguments"]["id"] for p in proposals if p["state"] != "applied"] == ["017"]
     assert sorted(commands.refunds()) == everything
+
+
+def test_a_shared_store_directs_nobody_who_did_not_launch_or_trust_its_job(commands, stack, postgres_url, tmp_path):
+    commands.store = postgres_url
+    server = stack.enter_context(ScriptedModel(refunding))
+    id = commands.run(*commands.launch(server, 2), "--detach")[0].strip()
+    with open(tmp_path / "shop.py", "a") as tools:
+        tools.write("Path(__file__).with_name('loaded').touch()\n")
+    commands.env |= {"XDG_CONFIG_HOME": str(tmp_path / "someone-else"), "OPENAI_BASE_URL": server.url}
+    assert "Pass --base-url" in commands.run("worker", "--until-idle", status=3)[1]
+    assert "Pass --tools" in commands.run("fanout", "--rerun", id, "--base-url", server.url, status=1)[1]
+    assert (server.requests, (tmp_path / "loaded").exists()) == ([], False)
+
+    commands.run("worker", "--until-idle", "--base-url", server.url, "--tools", "shop.py")
+    assert "pass --tools" in commands.run("apply", id, status=3)[0]
+    assert commands.refunds() == []
+    commands.run("apply", id, "--trust-jobs")
+    assert sorted(commands.refunds()) == ["001", "002"]
+
+
+def test_each_worker_keeps_to_its_own_concurrency(commands, stack, postgres_url):
+    commands.store, gate = postgres_url, threading.Event()
+    server = stack.enter_context(ScriptedModel(lambda _: Say(calls=[report()], delay=gate.wait)))
+    stack.callback(gate.set)
+    job = stack.enter_context(Job.open(commands.run(*commands.launch(server, 9), "--detach")[0].strip(), postgres_url))
+    for capacity in (1, 3):
+        commands.start("worker", "--concurrency", capacity)
+    wait_for(lambda: len(server.requests) >= 4)
+    job.refresh()
+    assert sorted(len(member.running) for member in job.state.crew.values()) == [1, 3]
 
 
 def run_example(name, folder, *args):

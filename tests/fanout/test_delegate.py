@@ -1,7 +1,8 @@
+import asyncio
 import re
 import threading
 
-from abreast import Agent, Budget, Call, Dispatcher
+from abreast import Agent, Budget, Call, Dispatcher, tool
 from abreast.agent import Limits
 from abreast.core.calls import Usage
 from abreast.fanout import Caps, delegation
@@ -76,6 +77,27 @@ async def test_depth_is_capped_when_each_child_delegates_to_two_more(shop):
     assert table.startswith("2 tasks: 2 ok")
 
 
+async def test_concurrency_is_capped_across_the_tree(shop):
+    inside, most = set(), []
+
+    @tool(read_only=True)
+    async def dwell():
+        inside.add(me := object())
+        most.append(len(inside))
+        await asyncio.sleep(0.1)
+        inside.remove(me)
+
+    def branch(request):
+        if request.turn == 0:
+            return Use("dwell")
+        return delegate("x", "x") if request.turn == 1 and request.user_texts[0] == "parent" else report()
+
+    shop.tools = [dwell]
+    table, *_ = await table_of(shop, branch, ["parent", "parent", *"xxxx"], max_depth=2, caps=Caps(concurrency=2))
+    assert table.startswith("6 tasks: 6 ok")
+    assert (len(most), max(most) <= 2) == (10, True)
+
+
 async def test_count_is_capped_across_the_tree(shop):
     table, _, server = await table_of(shop, breed, ["x", "x"], max_depth=50, max_branches=9)
     assert len(branches(server)) == 9
@@ -99,15 +121,17 @@ async def test_branches_stay_inside_the_parents_limits(shop):
     assert "aborted: the cap" in table
 
 
-async def test_a_child_that_outlives_its_timeout_has_a_row_and_the_parent_goes_on(shop):
+async def test_a_child_that_outlives_its_timeout_has_a_row_and_the_parent_goes_on(shop, skip_ahead):
     never = threading.Event()
 
     def branch(request):
+        if request.user_text == "slow":
+            skip_ahead(60)
         return Say(calls=[report()], delay=never.wait if request.user_text == "slow" else 0)
 
-    table, run, _ = await table_of(shop, branch, ["slow", "quick"], caps=Caps(timeout=2))
+    table, run, _ = await table_of(shop, branch, ["slow", "quick"], caps=Caps(timeout=60, concurrency=1))
     never.set()
-    assert "Task 1 aborted: it timed out after 2 s" in table
+    assert "Task 1 aborted: it timed out after 60 s" in table
     assert (table.splitlines()[-1], run.output) == ("2 | ok | 0.9 | fine | all", "Done.")
 
 

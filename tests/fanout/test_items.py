@@ -29,6 +29,7 @@ def read(path, content, prompt="{id}", encoding=None):
         '\ufeffid,note\r\n007,"wet, très"\r\n1e3',
         "id;note\r007;wet, très\r1e3;\r",
         "id\tnote\n007\twet, très\n1e3\t\n",
+        '```csv\nid,note\n007,"wet, très"\n1e3,\n```\n',
         "sep=;\nid;note\n007;wet, très\n1e3;\n",
         "Flooded orders;;\n;;\nid;note;\n007;wet, très;\n;;\n\n1e3;;\n;;\n",
         'Flooded orders\n\n id , note\n007, "wet, très"\n id , note\n1e3,\n',
@@ -47,6 +48,13 @@ def test_a_one_column_file_keeps_its_first_line_as_the_header(tmp_path):
     assert items == [{"city": "Paris, France"}, {"city": "Oslo; Norway"}]
 
 
+def test_no_item_is_taken_for_a_header_or_for_totals(tmp_path):
+    assert read(tmp_path / "files.txt", "a.py\n\nb.py\n", "Review {item}") == ["a.py", "b.py"]
+    assert read(tmp_path / "a.csv", "id\nname\nid\nTotal\n") == [{"id": "name"}, {"id": "id"}, {"id": "Total"}]
+    assert len(read(tmp_path / "a.csv", "id,staff\nTotal,5\nShell,3\n")) == 2
+    assert len(read(tmp_path / "a.csv", "id,country\nShell,UK\nTotal,France\n")) == 2
+
+
 @pytest.mark.parametrize("name", ["items.jsonl", "items.json", "items"])
 def test_json_lines(tmp_path, name):
     assert read(tmp_path / name, "\ufeff" + "\r\n\r\n".join(map(json.dumps, EXPECTED))) == EXPECTED
@@ -63,6 +71,9 @@ def test_a_json_array_and_a_named_encoding(tmp_path):
         ("a.csv", "", "holds no items"),
         ("a.csv", "id,note\n,\n", "holds no items"),
         ("a.csv", "Title\nids,note\n1,2\n", "no such column. Did you mean ids"),
+        ("a.csv", "key,kind\n1,name\n2,id\n3,name\n", "no such column"),
+        ("a.csv", "id,sum\n1,2\nTotal,2\n\n", "line 3 .* looks like totals"),
+        ("a.csv", "id;who;sum\n1;a;2\n;Grand total:;2,00 €\n", "line 3 .* looks like totals"),
         ("a.csv", "id,id\n1,2\n", "two columns named 'id'"),
         ("a.csv", "id,note\n1,a\n2,b,c\n", "more cells on line 3"),
         ("a.csv", 'id,note\n1,"a\n2,b\n', "line 2 .* quotes"),

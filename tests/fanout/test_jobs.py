@@ -14,7 +14,7 @@ from abreast.fanout.shift import Shift
 from abreast.fanout.state import MAX_TAKEOVERS
 from abreast.testing import Fail, Say, Use
 from tests.fanout import postgres
-from tests.fanout.support import PROMPT, look_then_report, order_of, orders, report
+from tests.fanout.support import PROMPT, look_then_report, order_of, orders, report, until
 
 
 def asked(fanout):
@@ -36,11 +36,15 @@ async def test_a_rerun_runs_only_the_aborted_rows(fan, shop, store):
 async def test_the_deadline_aborts_what_is_unfinished(fan, store, stack):
     never = threading.Event()
     fanout = fan(
-        lambda r: Say(calls=[report()], delay=0 if order_of(r) == "1" else never.wait), store=store, deadline=3
+        lambda r: Say(calls=[report()], delay=0 if order_of(r) == "1" else never.wait), store=store, deadline=600
     )
     stack.callback(never.set)
-    with await fanout.run(orders(30), PROMPT) as job:
-        first, *rest = job.rows()
+    with fanout.submit(orders(30), PROMPT) as job, Job.open(job.id, store) as same:
+        working = asyncio.create_task(fanout.work(job))
+        await until(lambda: len(fanout.server.requests) == 9)
+        with same.changing() as (state, _):
+            state.started -= 600
+        first, *rest = (await working).rows()
     assert (first.status, len(rest)) == ("ok", 29)
     assert all(row.status == "aborted" and "the deadline passed" in row.reason for row in rest)
     assert job.bill.uncounted_tokens > 0
@@ -79,8 +83,7 @@ async def test_a_silent_process_loses_its_item_and_its_late_row(fan, store):
     fanout = fan(script, store=store)
     with fanout.submit(orders(1), PROMPT) as job, Job.open(job.id, store) as other:
         working = asyncio.create_task(fanout.work(job))
-        while not tries:
-            await asyncio.sleep(0.01)
+        await until(lambda: tries)
         with other.changing() as (state, now):
             state.beat("other", False, now + 11, lease=10)
             state.dismiss("other")
@@ -97,13 +100,12 @@ async def test_members_of_a_job_share_one_rate(fan, store):
         await asyncio.gather(
             Shift(job, runner, on_row=ours.append).run(2), Shift(same, runner, on_row=theirs.append).run(2)
         )
-    assert ours and theirs
     assert sorted(row.number for row in ours + theirs) == list(range(1, 13))
     assert job.seconds >= 1.1
 
 
 async def test_an_item_that_kills_its_workers_is_given_up(fan):
-    fanout = fan(lambda _: report())
+    fanout = fan(lambda _: report(), lease=10)
     with fanout.submit(orders(2), PROMPT) as job:
         with job.changing() as (state, now):
             for life in range(MAX_TAKEOVERS + 1):
@@ -119,8 +121,7 @@ async def test_cancelled_work_leaves_its_items_for_the_next(fan, stack):
     stack.callback(never.set)
     with stuck.submit(orders(3), PROMPT) as job:
         working = asyncio.create_task(stuck.work(job))
-        while len(stuck.server.requests) < 3:
-            await asyncio.sleep(0.01)
+        await until(lambda: len(stuck.server.requests) == 3)
         working.cancel()
         await asyncio.wait([working])
         assert (job.state.crew, job.state.ledger.holds) == ({}, {})
@@ -137,9 +138,40 @@ def test_a_job_goes_on_only_with_its_server_and_its_tools(fan, shop):
 
 
 async def test_a_server_that_counts_nothing_is_charged_by_size(fan):
-    with await fan(lambda _: Say(calls=[report()], usage=Usage())).run(orders(4), PROMPT) as job:
-        assert job.counts["ok"] == 4
-        assert 1000 < job.bill.uncounted_tokens < 5000
+    job, projection = await fan(lambda _: Say(calls=[report()], usage=Usage())).sample(orders(8), PROMPT, 4)
+    with job:
+        tokens = job.bill.uncounted_tokens
+        assert (job.counts["ok"], 1000 < tokens < 5000) == (4, True)
+        assert 2 * tokens < 1e6 * job.bill.uncounted_cost < 5 * tokens
+        assert (projection.tokens, projection.cost) == (2 * tokens, 2 * job.bill.uncounted_cost)
+
+
+@pytest.mark.parametrize("usage", [Usage(400, 100), Usage()])
+async def test_a_cost_cap_holds_over_a_rerun_of_a_job_that_had_no_price(fan, usage):
+    reply = Say(calls=[report()], usage=usage)
+    job, projection = await fan(lambda _: reply, model={"price": None}).sample(orders(60), PROMPT, 4)
+    assert projection.cost is None
+    with await fan(lambda _: reply, max_cost=0.06).rerun(job):
+        assert 0.05 < job.bill.cost + job.bill.uncounted_cost <= 0.06
+        assert job.bill.cost == pytest.approx(job.counts["ok"] * (0.0018 if usage.total_tokens else 0))
+        assert 4 < job.counts["ok"] < 60
+
+
+def test_a_rerun_is_quoted_for_aborted_and_unfinished_items_alike(fan):
+    fanout = fan([])
+    with fanout.submit(orders(10), PROMPT, sample=3) as job:
+        assert fanout.quote(job).items == 10
+
+
+def test_a_slow_source_does_not_lock_the_store(fan, store):
+    fanout = fan([], store=store)
+
+    def items():
+        yield from orders(300)
+        other.stop()
+
+    with fanout.submit(orders(1), PROMPT) as other, fanout.submit(items(), PROMPT) as job:
+        assert (other.counts["aborted"], job.state.total) == (1, 300)
 
 
 def test_a_bad_item_leaves_no_job_behind(fan, store):

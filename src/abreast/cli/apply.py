@@ -46,8 +46,8 @@ async def main(args: argparse.Namespace) -> int:
     from abreast.fanout.owner import Owner
 
     with Job.open(args.job, load_settings(args).store) as job:
-        settings = settings_for(args, job, with_model=False)
-        with tools_of(settings, job.spec.meta, approve=Person(Screen()) if person_is_there() else None) as dispatcher:
+        settings, meta = settings_for(args, job)
+        with tools_of(settings, meta, approve=Person(Screen()) if person_is_there() else None) as dispatcher:
             owner = Owner(job, dispatcher, ceilings=[Ceiling.parse(text) for text in args.ceiling])
             decisions = {"approve": args.approve, "reject": args.reject}
             proposals = owner.proposals(**decisions) if args.list else await owner.apply(**decisions)

@@ -11,7 +11,7 @@ from typing import Any
 
 from abreast.agent.prices import Price
 from abreast.cli import job_view, output
-from abreast.cli.job_options import meta_for, model_of, settings_for, tools_of
+from abreast.cli.job_options import is_url, meta_for, model_of, settings_for, tools_of, vouch_for
 from abreast.cli.output import Exit
 from abreast.cli.screen import Screen, on_interrupt
 from abreast.cli.settings import Settings, load_settings
@@ -20,7 +20,7 @@ from abreast.core.text import counted, safe_line
 from abreast.fanout.caps import Caps
 from abreast.fanout.ceilings import Ceiling
 from abreast.fanout.database import open_database
-from abreast.fanout.estimate import project
+from abreast.fanout.estimate import project, quote
 from abreast.fanout.export import check_destination, write_rows
 from abreast.fanout.job import NOT_SAMPLED, Job
 from abreast.fanout.launcher import Fanout
@@ -34,13 +34,12 @@ async def launch(args: argparse.Namespace) -> int:
     _check(args)
     settings = load_settings(args)
     earlier = Job.open(args.rerun, settings.store) if args.rerun else None
-    if earlier:
-        settings = settings_for(args, earlier, with_model=True)
-    meta, screen = meta_for(args, settings, earlier), Screen()
+    settings, recalled = settings_for(args, earlier) if earlier else (settings, None)
+    meta, screen = meta_for(args, settings, recalled), Screen()
     with tools_of(settings, meta) as dispatcher:
         spec = earlier.spec if earlier else None
         fanout = Fanout(
-            model_of(settings, Price(*args.price) if args.price else spec.price if spec else None),
+            model_of(settings, earlier, Price(*args.price) if args.price else None),
             dispatcher,
             _caps(args, settings, spec.caps if spec else Caps()),
             system=settings.system or (spec.system if spec else ""),
@@ -51,13 +50,15 @@ async def launch(args: argparse.Namespace) -> int:
             meta=meta,
         )
         if args.dry_run:
-            return _dry_run(args, fanout, earlier)
+            return _dry_run(args, fanout, earlier, settings.store)
+        vouch_for(meta, settings.store)
         if job := earlier:
             fanout.reopen(job)
         else:
             job = fanout.submit(args.items, args.prompt, sample=args.sample, encoding=args.encoding)
         with job:
-            screen.lines(f"Job {job.id}. {job_view.quote_line(fanout.quote(job))}", *_proposing(fanout))
+            at_most = quote(job.state.unfinished, fanout.caps, fanout.model.price)
+            screen.lines(f"Job {job.id}. {job_view.quote_line(at_most)}", *_proposing(fanout))
             if args.detach:
                 job_view.say_branches([], job=job.id) if args.json else output.say(job.id)
                 return Exit.OK
@@ -70,6 +71,8 @@ def _check(args: argparse.Namespace) -> None:
         raise InputError("--rerun takes the items and the prompt from its job. Leave out ITEMS, --prompt and --sample.")
     if not args.rerun and (args.items is None or args.prompt is None):
         raise InputError("Give ITEMS and --prompt TEMPLATE, or --rerun JOB.")
+    if args.output and args.detach:
+        raise InputError("--detach leaves before there are rows. Give --output later, with --rerun JOB.")
     if args.output:
         check_destination(args.output)
         with suppress(OSError):
@@ -87,14 +90,14 @@ def _proposing(fanout: Fanout) -> list[str]:
     return [safe_line(f"These tools can only propose: {', '.join(fanout.proposing)}.")] if fanout.proposing else []
 
 
-def _dry_run(args: argparse.Namespace, fanout: Fanout, earlier: Job | None) -> int:
-    quote = fanout.quote(earlier or args.items, args.prompt, encoding=args.encoding)
-    if isinstance(fanout.store, str) and "://" in fanout.store:
-        open_database(fanout.store).run("SELECT 1")
+def _dry_run(args: argparse.Namespace, fanout: Fanout, earlier: Job | None, store: str | None) -> int:
+    at_most = fanout.quote(earlier or args.items, args.prompt, encoding=args.encoding)
+    if is_url(store):
+        open_database(store).run("SELECT 1")
     if args.json:
-        job_view.say_branches([], at_most=asdict(quote), proposing=fanout.proposing)
+        job_view.say_branches([], at_most=asdict(at_most), proposing=fanout.proposing)
     else:
-        output.say("\n".join([job_view.quote_line(quote), *_proposing(fanout), "Nothing was spent."]))
+        output.say("\n".join([job_view.quote_line(at_most), *_proposing(fanout), "Nothing was spent."]))
     return Exit.OK
 
 
@@ -126,6 +129,8 @@ def _report(args: argparse.Namespace, job: Job, settings: Settings, signals: lis
     def rows() -> Iterator[Row]:
         return (row for row in job.rows() if row.reason != NOT_SAMPLED)
 
+    if args.output:  # First, in case the reader of standard output has gone.
+        write_rows(job, args.output)
     state, counts = job.state, dict(job.counts)
     counts["aborted"] += state.unfinished - (max(state.total - args.sample, 0) if args.sample else 0)
     projection = project(job) if args.sample else None
@@ -143,8 +148,6 @@ def _report(args: argparse.Namespace, job: Job, settings: Settings, signals: lis
         Screen().lines(*summary)
     else:
         output.say("\n".join([*job_view.row_lines(rows(), job.spec.prompt), "", *summary]))
-    if args.output:
-        write_rows(job, args.output)
     if signals:
         return 128 + signals[0]
     return Exit.INCOMPLETE if any(counts[status] for status in STATUSES[1:]) else Exit.OK

@@ -1,12 +1,15 @@
 """What `fanout`, `apply` and `worker` share: the settings that a job was launched with."""
 
 import argparse
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from abreast.cli import options
 from abreast.cli.settings import Settings, given_options, load_settings
+from abreast.cli.settings_file import config_folder
 
 if TYPE_CHECKING:
     from abreast.agent.model import Model
@@ -27,32 +30,52 @@ def add_ceilings(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def meta_for(args: argparse.Namespace, settings: Settings, job: "Job | None") -> dict[str, Any]:
+def meta_for(args: argparse.Namespace, settings: Settings, earlier: dict[str, Any] | None) -> dict[str, Any]:
     """What a job keeps of its command line, so that the other commands need none of it."""
     from abreast.cli.remembered import remember
 
     # Every request of every branch pays for the built-in tools' schemas, so they join other tools only on request.
     builtins = "workspace" in given_options(args) or not (settings.tools or settings.mcp)
-    return remember(args, settings) | {_BUILTINS: job.spec.meta.get(_BUILTINS, False) if job else builtins}
+    return remember(args, settings) | {_BUILTINS: builtins if earlier is None else earlier[_BUILTINS]}
 
 
-def settings_for(args: argparse.Namespace, job: "Job", *, with_model: bool) -> Settings:
-    """Fills `args` with the job's options, where they were not given again."""
+def vouch_for(meta: dict[str, Any], store: str | None) -> None:
+    """Record that this user chose these options, so that their later commands may take them from a shared store."""
+    if is_url(store):
+        with suppress(OSError):  # Those commands then ask for the options.
+            (voucher := _voucher(meta)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            voucher.touch()
+
+
+def _voucher(meta: dict[str, Any]) -> Path:
+    from hashlib import sha256
+
+    return config_folder() / "trusted" / f"job-{sha256(json.dumps(meta, sort_keys=True).encode()).hexdigest()}"
+
+
+def is_url(store: str | None) -> bool:
+    return "://" in (store or "")
+
+
+def settings_for(args: argparse.Namespace, job: "Job") -> tuple[Settings, dict[str, Any]]:
+    """Fills `args` with the job's options, where they were not given again. Returns as much of its meta as is used."""
     from abreast.agent.run import Run
-    from abreast.cli.remembered import check_server, recall
+    from abreast.cli.remembered import recall
 
-    launch = Run(job.id, job.spec.prompt, job.spec.model, meta=job.spec.meta)
-    recall(args, launch)
-    settings = load_settings(args)
-    if with_model:
-        check_server(launch, settings)
-    return settings
+    meta = {_BUILTINS: False} | job.spec.meta
+    # Options name programs to run and a server to send keys to, and others can write to a shared store.
+    if is_url(load_settings(args).store) and not (args.trust_jobs or _voucher(job.spec.meta).exists()):
+        meta = {_BUILTINS: "workspace" in given_options(args)}
+    recall(args, Run(job.id, job.spec.prompt, job.spec.model, meta=meta))
+    return load_settings(args), meta
 
 
-def model_of(settings: Settings, price: "Price | None") -> "Model":
+def model_of(settings: Settings, job: "Job | None", price: "Price | None" = None) -> "Model":
     from abreast.agent.model import Model
 
     name = settings.required_model()
+    if job and job.spec.model == name:
+        price = price or job.spec.price
     return Model(name, base_url=settings.base_url, context_window=settings.context_window, price=price)
 
 
@@ -60,10 +83,12 @@ def model_of(settings: Settings, price: "Price | None") -> "Model":
 def tools_of(settings: Settings, meta: dict[str, Any], **dispatcher_options: Any) -> Iterator["Dispatcher"]:
     from abreast.cli.toolbox import open_dispatcher
 
-    with open_dispatcher(settings, builtins=meta.get(_BUILTINS, False), **dispatcher_options) as dispatcher:
+    with open_dispatcher(settings, builtins=meta[_BUILTINS], **dispatcher_options) as dispatcher:
         yield dispatcher
 
 
 def add_job_settings(parser: argparse.ArgumentParser, *more: str) -> None:
     options.add_json(parser)
+    trust = "take tool files, base URL and permissions from jobs that others put in a PostgreSQL store"
+    parser.add_argument("--trust-jobs", action="store_true", help=trust)
     options.add_settings(parser, *more, "store", *options.TOOLS)

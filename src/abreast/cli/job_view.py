@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from abreast.cli import output
+from abreast.cli.job_options import is_url
 from abreast.core.text import counted, safe_line
 from abreast.fanout.estimate import Projection, Quote
 from abreast.fanout.job import Job
@@ -60,12 +61,15 @@ def progress_line(job: Job) -> str:
 def bill_lines(job: Job) -> list[str]:
     bill, usage = job.bill, job.bill.usage
     took = f", in {duration(job.seconds)}" if job.seconds is not None else ""
+    uncounted = f"{bill.uncounted_tokens:,} tokens, {money(None if bill.cost is None else bill.uncounted_cost)}"
+    if bill.uncounted_tokens and not usage.total_tokens:
+        return [f"The server counted no tokens. {counted(bill.requests, 'request')} took about {uncounted}{took}."]
     lines = [
         f"Spent {usage.total_tokens:,} tokens ({usage.input_tokens:,} in, {usage.output_tokens:,} out) "
         f"on {counted(bill.requests, 'request')}, {money(bill.cost)}{took}."
     ]
     if bill.uncounted_tokens:
-        lines.append(f"Requests that were cut off or not counted may add up to {bill.uncounted_tokens:,} tokens.")
+        lines.append(f"Requests that were cut off or not counted may add up to {uncounted}.")
     return lines
 
 
@@ -111,5 +115,5 @@ def _label(item: Any, columns: list[str]) -> str:
 
 def command(store: str | None, *words: str) -> str:
     """A URL is left out, since it may hold a password."""
-    where = [] if store is None else ["--store", "URL" if "://" in store else store]
+    where = [] if store is None else ["--store", "URL" if is_url(store) else store]
     return shlex.join(["abreast", *words, *where])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--concurrency", type=options.count, default=16, metavar="N", help="branches on each worker (default: 16)")
+    add("--concurrency", type=options.count, default=16, metavar="N", help="branches on this worker (default: 16)")
     add("--until-idle", action="store_true", help="leave when no job is open, instead of waiting for more")
     add_job_settings(parser, *options.MODEL)
 
@@ -34,9 +34,9 @@ async def main(args: argparse.Namespace) -> int:
 
     @contextmanager
     def equip(job: "Job") -> Iterator["tuple[Model, Dispatcher]"]:
-        settings = settings_for(copy.copy(args), job, with_model=True)
-        with tools_of(settings, job.spec.meta) as dispatcher:
-            yield model_of(settings, job.spec.price), dispatcher
+        settings, meta = settings_for(copy.copy(args), job)
+        with tools_of(settings, meta) as dispatcher:
+            yield model_of(settings, job), dispatcher
 
     rows: list[Row] = []
     on_row = (lambda job, row: rows.append(row)) if args.json else None
@@ -44,8 +44,7 @@ async def main(args: argparse.Namespace) -> int:
     working = asyncio.create_task(worker.run(until_idle=args.until_idle))
     with on_interrupt(working.cancel):
         await asyncio.wait([working])
-    if not working.cancelled():
-        working.result()
+    unserved = 0 if working.cancelled() else working.result()
     if args.json:
         say_branches(rows)
-    return Exit.OK
+    return Exit.INCOMPLETE if unserved else Exit.OK

@@ -1,7 +1,8 @@
 """Many sub-agents that read and recommend, and one owner who writes."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from abreast.core.lazy import export_lazily
 
 if TYPE_CHECKING:
     from abreast.fanout.caps import Caps as Caps
@@ -24,11 +25,4 @@ _HOMES = {
     "delegation": "delegate",
     "write_rows": "export",
 }
-
-if not TYPE_CHECKING:
-    __all__ = list(_HOMES)
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+export_lazily(globals(), _HOMES)

@@ -24,7 +24,7 @@ from abreast.dispatch.dispatcher import Dispatcher
 from abreast.fanout.caps import Caps
 from abreast.fanout.report import REPORT, judge, report_tool
 from abreast.fanout.rows import Row
-from abreast.fanout.tab import Books, Tab, dearest
+from abreast.fanout.tab import Books, Tab
 
 DELEGATE = "delegate_task"
 
@@ -121,7 +121,7 @@ class Branch:
 
     def __init__(self, runner: Runner, books: Books, key: str) -> None:
         self._runner = runner
-        self._tab = Tab(books, key, runner.caps)
+        self._tab = Tab(books, key, runner.caps, runner.model.price)
         self._loop = asyncio.get_running_loop()
         self._active: ActiveRun | None = None
         self._stopped: str | None = None
@@ -190,11 +190,9 @@ class Branch:
 
     @asynccontextmanager
     async def request(self, request: Request) -> AsyncIterator[None]:
-        price, longest = self._runner.model.price, request.max_output_tokens or USUAL_MAX_OUTPUT
-        cost = dearest(price, request.input_tokens, longest) if price and self._runner.caps.max_cost else 0.0
         self._tab.close(request.run)
         self._stop_clock()
-        await self._tab.open(request.input_tokens, longest, cost)
+        await self._tab.open(request.input_tokens, request.max_output_tokens or USUAL_MAX_OUTPUT)
         self._start_clock()
         try:
             yield

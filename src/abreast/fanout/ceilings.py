@@ -27,8 +27,9 @@ class Ceiling:
     per: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.limit, int | float) or _amount(self.limit) is None:
+        if not isinstance(self.limit, int | float | Decimal) or _amount(self.limit) is None:
             raise DeclarationError(f"A ceiling's limit is a number, 0 or more, not {self.limit!r}.")
+        object.__setattr__(self, "limit", float(self.limit))
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -43,18 +44,19 @@ class Ceiling:
         """A ceiling with a mistyped name would hold nothing back."""
         if self.tool not in tools:
             raise InputError(f"The ceiling {self} names no tool that is offered.{did_you_mean(self.tool, tools)}")
-        names = tools[self.tool].parameters["properties"]
+        names = tools[self.tool].parameters.get("properties", {})
         if self.argument not in names:
             raise InputError(f"The ceiling {self} names no argument of {self.tool}. It has: {', '.join(names)}.")
         if self.per and self.per not in names and find_column(self.per, columns) is None:
             hint = did_you_mean(self.per, [*names, *columns])
             raise InputError(f"In the ceiling {self}, {self.per} is no argument of {self.tool} and no column.{hint}")
 
-    def share(self, arguments: Arguments, item: Any) -> tuple[str, Decimal] | None:
+    def share(self, arguments: Arguments, declared: Collection[str], item: Any) -> tuple[str, Decimal] | None:
         """The group that a call counts toward and how much, or None if that cannot be told."""
         group: Any = "the job"
-        if self.per in arguments:
-            group = arguments[self.per]
+        # Only an argument that the tool declares, or a model could add one to stand in for the column.
+        if self.per and self.per in declared:
+            group = arguments.get(self.per)
         elif self.per:
             column = find_column(self.per, item) if isinstance(item, Mapping) else None
             group = None if column is None else item[column]

@@ -6,8 +6,8 @@ import math
 import operator
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import astuple, replace
 from typing import TypeVar
@@ -51,8 +51,7 @@ class _Tree:
         self.ledger = Ledger(pace)
         self.queue = asyncio.Lock()
         self.keys = itertools.count(1)
-        # One set of lanes for each level: a parent that waits for its children must not hold the lane they need.
-        self.lanes: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(caps.concurrency))
+        self.seats = asyncio.Semaphore(caps.concurrency)
         self.charged = Bill()
         """What the run above has been told of."""
         self._lock = lock
@@ -83,8 +82,36 @@ class _Tree:
             parent.charge(Usage(*map(operator.sub, astuple(bill.usage), astuple(before.usage))), cost)
 
 
-_PLACE: ContextVar[tuple[_Tree, int] | None] = ContextVar("abreast.tree", default=None)
-"""Inside a branch: its tree and its depth."""
+class _Seat:
+    """A branch's place in its tree, and under the tree's one cap on concurrency."""
+
+    def __init__(self, tree: _Tree, depth: int) -> None:
+        self.tree = tree
+        self.depth = depth
+        self._is_held = False
+        self._delegations = asyncio.Lock()
+
+    async def take(self) -> None:
+        if not self._is_held:
+            await self.tree.seats.acquire()
+            self._is_held = True
+
+    def leave(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self.tree.seats.release()
+
+    @asynccontextmanager
+    async def vacated(self) -> AsyncIterator[None]:
+        """A branch that waits for its children must not hold the seat that they need."""
+        async with self._delegations:
+            self.leave()
+            yield
+            await self.take()
+
+
+_SEAT: ContextVar[_Seat | None] = ContextVar("abreast.seat", default=None)
+"""Inside a branch, its own."""
 
 
 def delegation(
@@ -112,9 +139,9 @@ def delegation(
     pace, lock = Pace(), threading.Lock()
 
     async def delegate_task(tasks: list[str]) -> Output:
-        context, parent, place = current_call(), current_run(), _PLACE.get()
-        tree, depth = place or (_Tree(caps, pace, lock), 0)
-        if top := parent if place is None else None:
+        context, parent, seat = current_call(), current_run(), _SEAT.get()
+        tree, depth = (seat.tree, seat.depth + 1) if seat else (_Tree(caps, pace, lock), 1)
+        if top := None if seat else parent:
             tree = trees.setdefault(top, tree)
             tree.confine(top)
         try:
@@ -122,15 +149,15 @@ def delegation(
                 raise ToolError(f"{DELEGATE} has no model. Outside an Agent, pass one to delegation().")
             for ceiling in ceilings:
                 ceiling.check(context.dispatcher.tools)
-            without = [DELEGATE] if depth + 1 >= max_depth else []
+            without = [DELEGATE] if depth >= max_depth else []
             if parent and parent.agent.answer:
                 without.append(parent.agent.answer.tool.name)
             runner = Runner(chosen, context.dispatcher, tree.caps, system, without)
         except AbreastError as error:
             raise ToolError(str(error)) from None
-        _PLACE.set((tree, depth + 1))
         try:
-            rows = await _run_all(tasks, runner, tree, tree.lanes[depth], max_branches, context)
+            async with seat.vacated() if seat else nullcontext():
+                rows = await _run_all(tasks, runner, tree, depth, max_branches, context)
         finally:
             if top:
                 tree.charge(top)
@@ -141,7 +168,7 @@ def delegation(
 
 
 async def _run_all(
-    tasks: list[str], runner: Runner, tree: _Tree, lanes: asyncio.Semaphore, most: int, context: CallContext
+    tasks: list[str], runner: Runner, tree: _Tree, depth: int, most: int, context: CallContext
 ) -> list[Row]:
     ended = itertools.count(1)
     deadline = runner.caps.deadline
@@ -151,10 +178,12 @@ async def _run_all(
             return Row(number, task, "aborted", f"the cap of {most} branches for the whole run was reached")
         branch = Branch(runner, tree, str(key))
         timer = deadline and asyncio.get_running_loop().call_later(deadline, branch.stop, "the deadline passed")
+        _SEAT.set(seat := _Seat(tree, depth))
         try:
-            async with lanes:
-                row = await branch.run(number, task, task)
+            await seat.take()
+            row = await branch.run(number, task, task)
         finally:
+            seat.leave()
             if timer:
                 timer.cancel()
         context.progress(f"{next(ended)} of {len(tasks)} tasks have ended")
@@ -180,5 +209,4 @@ def _answer(rows: list[Row], ceilings: Sequence[Ceiling], context: CallContext) 
     text = digest(rows, proposals, context.budget.cap, keep)
     # Inside a branch, an error keeps the failures of its children in its own row.
     is_whole = all(row.status == "ok" for row in rows)
-    nested = (_PLACE.get() or (None, 1))[1] > 1
-    return Output(text, "error" if nested and not is_whole else "ok", value=[row.as_json() for row in rows])
+    return Output(text, "error" if _SEAT.get() and not is_whole else "ok", value=[row.as_json() for row in rows])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from abreast.agent.prices import Pricing
 from abreast.fanout.caps import Caps
 from abreast.fanout.job import NOT_SAMPLED, Job
-from abreast.fanout.tab import dearest
+from abreast.fanout.ledger import dearest
 
 
 @dataclass(slots=True, frozen=True)
@@ -58,8 +58,8 @@ def project(job: Job) -> Projection:
     return Projection(
         sampled,
         items,
-        round(bill.usage.total_tokens * scale),
-        None if bill.cost is None else bill.cost * scale,
+        round((bill.usage.total_tokens + bill.uncounted_tokens) * scale),
+        None if bill.cost is None else (bill.cost + bill.uncounted_cost) * scale,
         abreast,
         max(items * each, at_the_rate),
         abreast <= caps.deadline if caps.deadline else None,

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,6 +27,8 @@ Source = str | os.PathLike[str] | Iterable[Any]
 
 _DELIMITERS = ",;\t|"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|(gesamt)?summe:?|gesamt:?|totaal:?|totale:?", re.IGNORECASE)
+_CODE_FENCE = "```"
 
 
 class Items:
@@ -119,7 +122,7 @@ def _read(lines: Iterator[str], path: str, template: Template) -> Iterator[tuple
         return _json_lines(chain(head, lines), path)
     if suffix not in (".csv", ".tsv") and start == "[":
         return _json_array(chain(head, lines), path)
-    return _table(head, lines, path, template)
+    return _table(head, lines, path, template, is_named_table=suffix in (".csv", ".tsv"))
 
 
 def _parsed(text: str, where: str) -> Any:
@@ -134,6 +137,10 @@ def _json_lines(lines: Iterable[str], path: str) -> Iterator[tuple[str, Any]]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             yield (where := f"line {number} of {path}"), _parsed(line, where)
+
+
+def _plain_lines(lines: Iterable[str], path: str) -> Iterator[tuple[str, Any]]:
+    return ((f"line {number} of {path}", line.strip()) for number, line in enumerate(lines, 1) if line.strip())
 
 
 def _json_array(lines: Iterable[str], path: str) -> Iterator[tuple[str, Any]]:
@@ -159,9 +166,21 @@ class _Record(NamedTuple):
 def _records(head: list[str], delimiter: str) -> Iterator[_Record]:
     reader, line = csv.reader(head, delimiter=delimiter, skipinitialspace=True), 0
     for cells in reader:
-        if (record := _Record(line, delimiter, [cell.strip() for cell in cells])).filled:
+        record = _Record(line, delimiter, [cell.strip() for cell in cells])
+        if record.filled and not record.names[0].startswith(_CODE_FENCE):
             yield record
         line = reader.line_num
+
+
+def _continues_a_table(record: _Record, others: Iterable[_Record]) -> bool:
+    """A cell may happen to equal a name in the prompt. Taking its row for the header would drop those above."""
+    above = record.line - 1, record.delimiter, len(record.names)
+    return any((o.line, o.delimiter, len(o.names)) == above and o.filled >= record.filled > 1 for o in others)
+
+
+def _is_totals(cells: list[str]) -> bool:
+    label, *figures = filter(None, cells)
+    return len(cells) > 1 and bool(_TOTAL.fullmatch(label)) and all(re.search(r"\d", cell) for cell in figures)
 
 
 def _find_header(head: list[str], template: Template) -> _Record | None:
@@ -174,7 +193,7 @@ def _find_header(head: list[str], template: Template) -> _Record | None:
         return sum(find_column(name, record.names) is not None for name in template.columns)
 
     best = max(chain(*readings), key=lambda record: (named(record), -record.line, len(record.names)))
-    if named(best):
+    if named(best) > 1 or (named(best) and not _continues_a_table(best, chain(*readings))):
         return best
     records = max(readings, key=lambda records: sum(len(record.names) > 1 for record in records))
     ((width, _),) = Counter(len(record.names) for record in reversed(records)).most_common(1)
@@ -185,29 +204,39 @@ def _find_header(head: list[str], template: Template) -> _Record | None:
     return header if is_title else first
 
 
-def _table(head: list[str], rest: Iterator[str], path: str, template: Template) -> Iterator[tuple[str, Any]]:
+def _table(
+    head: list[str], rest: Iterator[str], path: str, template: Template, *, is_named_table: bool
+) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ITEM_LENGTH))
-    line = 1
+    line, totals = 1, None
     try:
         if (header := _find_header(head, template)) is None:
+            return
+        if len(header.names) == 1 and not (is_named_table or template.columns):
+            yield from _plain_lines(chain(head, rest), path)  # A list, as from `ls`: its first line is an item too.
             return
         columns = _columns(header, path, template)
         lines = chain(head[header.line :], rest)
         # With one column nothing tells the separator, and a comma in a cell may have been left unquoted.
         delimiter = header.delimiter if len(columns) > 1 else "\x1f"
         reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-        line = header.line + 1
+        next(reader)
+        line = header.line + reader.line_num + 1
         for cells in reader:
             where, line = f"line {line} of {path}", header.line + reader.line_num + 1
             bare = [cell.strip() for cell in cells]
-            if not "".join(bare).strip(_DELIMITERS) or bare == header.names:
+            is_header_again = len(columns) > 1 and bare == header.names
+            if "".join(bare).strip(_DELIMITERS) in ("", _CODE_FENCE) or is_header_again:
                 continue
             if any(bare[len(header.names) :]):
                 raise InputError(f"There are more cells on {where} than in the header. Quote those with separators.")
             cells += [""] * (len(header.names) - len(cells))
+            totals = where if _is_totals([cell.strip() for cell in cells]) else None
             yield where, {name: cells[i] for i, name in enumerate(columns) if header.names[i] or cells[i].strip()}
     except csv.Error as error:
         raise InputError(f"Cannot read line {line} of {path} as CSV ({error}). Check its quotes.") from None
+    if totals:
+        raise InputError(f"The last row, {totals}, looks like totals. Delete it, or if it is an item, move it up.")
 
 
 def _columns(header: _Record, path: str, template: Template) -> list[str]:

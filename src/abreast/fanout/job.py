@@ -4,14 +4,14 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-from abreast.agent.prices import Price
+from abreast.agent.prices import Price, Pricing
 from abreast.core.errors import InputError
 from abreast.fanout.caps import Caps
-from abreast.fanout.ceilings import Ceiling
+from abreast.fanout.ceilings import Ceiling, merged
 from abreast.fanout.database import Database, Location, open_database
 from abreast.fanout.ledger import Bill
 from abreast.fanout.rows import Row
@@ -48,8 +48,8 @@ class Spec:
         """Whether another process may go on with the job: its items must not go to the wrong server, or lack tools."""
         if self.has_base_url and not runner.model.base_url:
             raise InputError("The job ran on a server of its own, and no base URL is given. Pass --base-url.")
-        if missing := set(self.tools) - set(runner.tool_names):
-            raise InputError(f"The job needs the tools {', '.join(sorted(missing))[:300]}. Pass them with --tools.")
+        if missing := ", ".join(sorted(set(self.tools) - set(runner.tool_names))):
+            raise InputError(f"The job needs the tools {missing:.300}. Pass --tools, --mcp or --workspace.")
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -86,13 +86,10 @@ class Job:
 
     @classmethod
     def create(cls, database: Database, spec: Spec, items: Iterable[str], sample: int | None = None) -> Self:
-        """All or nothing. `spec` is written last, so reading the items may complete it."""
-        id, total = os.urandom(6).hex(), 0
-        numbered = ((id, number, item) for number, item in enumerate(items, 1))
+        """The job exists only once all its items are in. `spec` is written last, so reading them may complete it."""
+        id = os.urandom(6).hex()
+        total = _insert(database, id, items)
         with database.transaction():
-            while page := list(islice(numbered, _PAGE)):
-                database.run_many("INSERT INTO fanout_items (job, number, item) VALUES (?, ?, ?)", page)
-                total += len(page)
             database.run("INSERT INTO fanout_states VALUES (?, '', 1)", id)
             state = JobState(total, database.locked_state(id)[1])
             if sample and sample < total:
@@ -162,9 +159,13 @@ class Job:
         with self.changing() as (state, _):
             state.close("the job was stopped", halt=True)
 
-    def reopen(self, spec: Spec) -> None:
-        """Start a new round for the aborted and unfinished items, under these settings."""
+    def reopen(self, spec: Spec, price: Pricing | None) -> None:
+        """Start a new round for the aborted and unfinished items, under these settings. Its ceilings stay."""
         with self.changing() as (state, now):
+            self.refresh()
+            spec = replace(spec, ceilings=merged(self.spec.ceilings, spec.ceilings))
+            if price:
+                state.ledger.bill.price_unpriced(price)
             query = "UPDATE fanout_items SET status = NULL, outcome = NULL WHERE job = ? AND status = 'aborted'"
             self.database.run(query, self.id)
             self.revise(spec)
@@ -218,6 +219,22 @@ class Job:
             self.database.run(
                 query, self.id, state.proposals, row.number, json.dumps([proposed.tool, proposed.arguments])
             )
+
+
+def _insert(database: Database, id: str, items: Iterable[str]) -> int:
+    """A transaction for each page, or a slow or long source would lock running jobs out of the store."""
+    numbered, total = ((id, number, item) for number, item in enumerate(items, 1)), 0
+    try:
+        while page := list(islice(numbered, _PAGE)):
+            with database.transaction():
+                database.run_many("INSERT INTO fanout_items (job, number, item) VALUES (?, ?, ?)", page)
+            total += len(page)
+    except BaseException:
+        if total:
+            database.run("DELETE FROM fanout_items WHERE job = ?", id)
+        database.close()
+        raise
+    return total
 
 
 def _reason(why: str) -> str:

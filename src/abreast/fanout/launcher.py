@@ -13,7 +13,7 @@ from abreast.dispatch.dispatcher import Dispatcher
 from abreast.dispatch.threads import in_thread, run_blocking
 from abreast.fanout.branch import Runner
 from abreast.fanout.caps import Caps
-from abreast.fanout.ceilings import Ceiling, merged
+from abreast.fanout.ceilings import Ceiling
 from abreast.fanout.database import Location, open_database
 from abreast.fanout.estimate import Projection, Quote, project, quote
 from abreast.fanout.items import Items, Source
@@ -75,9 +75,9 @@ class Fanout:
         )
 
     def quote(self, items: Source | Job, prompt: str = "", *, encoding: str | None = None) -> Quote:
-        """Check the items, and give the most that they can cost. For a job, that is its items that would still run."""
+        """Check the items, and give the most that they can cost. For a job, those that a rerun would run."""
         if isinstance(items, Job):
-            count = items.state.unfinished or items.counts["aborted"]
+            count = items.state.unfinished + items.counts["aborted"]
         else:
             count = sum(1 for _ in self._checked(items, replace(self._spec, prompt=prompt), encoding))
         return quote(count, self.caps, self.model.price)
@@ -118,10 +118,9 @@ class Fanout:
     def reopen(self, job: Job) -> None:
         """Make a job's aborted items unfinished again, under this object's settings. Its ceilings stay."""
         job.spec.check(self._runner)
-        ceilings = merged(job.spec.ceilings, self._spec.ceilings)
-        spec = replace(self._spec, prompt=job.spec.prompt, columns=job.spec.columns, ceilings=ceilings)
+        spec = replace(self._spec, prompt=job.spec.prompt, columns=job.spec.columns)
         self._check_ceilings(spec)
-        job.reopen(spec)
+        job.reopen(spec, self.model.price)
 
     async def rerun(self, job: Job, on_row: OnRow | None = None) -> Job:
         """Run only the aborted and unfinished items. The bill goes on adding up, and the deadline starts again."""

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from abreast.agent.prices import Pricing
 from abreast.core.calls import Usage
 from abreast.core.errors import AbreastError
 from abreast.fanout.caps import Caps
@@ -11,6 +12,14 @@ _FIRST_GAP = 0.05
 _WIDEST_GAP = 30.0
 _EASING = 0.97
 _LOOK_AGAIN = 0.05
+
+Hold = tuple[int, float | None]
+"""A request's tokens, and its cost if the price is known."""
+
+
+def dearest(price: Pricing, input_tokens: int, output_tokens: int) -> float:
+    """The most that one request of this size can cost. Writing to the cache may cost more than plain input."""
+    return max(price.cost(Usage(input_tokens, output_tokens, 0, written)) for written in (0, input_tokens))
 
 
 class CapReachedError(AbreastError):
@@ -54,7 +63,13 @@ class Bill:
     uncounted_tokens: int = 0
     """The most that was spent on requests with no count: they were cut off, or their worker died."""
     uncounted_cost: float = 0.0
-    """Likewise, worked out only under a cap on cost."""
+    """Likewise, in dollars."""
+
+    def price_unpriced(self, price: Pricing) -> None:
+        """Once a price is known, what was spent without one counts toward a cap on cost too."""
+        if self.cost is None:
+            self.cost = price.cost(self.usage)
+            self.uncounted_cost = dearest(price, 0, self.uncounted_tokens)
 
 
 @dataclass(slots=True)
@@ -63,15 +78,15 @@ class Ledger:
 
     pace: Pace = field(default_factory=Pace)
     bill: Bill = field(default_factory=Bill)
-    holds: dict[str, tuple[int, float]] = field(default_factory=dict)
+    holds: dict[str, Hold] = field(default_factory=dict)
 
-    def admit(self, key: str, tokens: int, cost: float, caps: Caps, now: float) -> float | str:
+    def admit(self, key: str, tokens: int, cost: float | None, caps: Caps, now: float) -> float | str:
         """Hold for a request and return 0. Or return the seconds to wait, or the cap that it will never fit."""
         bill = self.bill
         tokens_left = (caps.max_total_tokens or math.inf) - bill.usage.total_tokens - bill.uncounted_tokens - tokens
-        cost_left = (caps.max_cost or math.inf) - (bill.cost or 0) - bill.uncounted_cost - cost
+        cost_left = (caps.max_cost or math.inf) - (bill.cost or 0) - bill.uncounted_cost - (cost or 0)
         for held_tokens, held_cost in self.holds.values():
-            tokens_left, cost_left = tokens_left - held_tokens, cost_left - held_cost
+            tokens_left, cost_left = tokens_left - held_tokens, cost_left - (held_cost or 0)
         if tokens_left < 0 or cost_left < 0:
             if self.holds:
                 return _LOOK_AGAIN
@@ -88,11 +103,12 @@ class Ledger:
         bill = self.bill
         bill.usage += usage
         bill.cost = None if cost is None or bill.cost is None else bill.cost + cost
-        if usage.total_tokens:
-            self.pace.ease()
 
-    def write_off(self, key: str, most_tokens: float = math.inf) -> None:
-        tokens, cost = self.holds.pop(key, (0, 0.0))
-        share = min(most_tokens / max(tokens, 1), 1)
-        self.bill.uncounted_tokens += math.ceil(tokens * share)
-        self.bill.uncounted_cost += cost * share
+    def write_off(self, key: str, estimate: Hold | None = None) -> None:
+        """Count a request that the provider did not: by the estimate, or else at its worst."""
+        if held := self.holds.pop(key, None):
+            tokens, cost = estimate or held
+            self.bill.uncounted_tokens += tokens
+            self.bill.uncounted_cost += cost or 0.0
+            if cost is None:
+                self.bill.cost = None

@@ -31,6 +31,7 @@ class Owner:
 
     def proposals(self, *, approve: Collection[int] = (), reject: Collection[int] = ()) -> list[Proposal]:
         """In the order of their rows, as `apply` would find them with these decisions. Nothing is changed."""
+        self._job.refresh()
         query = (
             "SELECT id, p.number, call, state, detail, item, status FROM fanout_proposals AS p "
             "JOIN fanout_items AS i ON i.job = p.job AND i.number = p.number WHERE p.job = ? ORDER BY p.number, id"

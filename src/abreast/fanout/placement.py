@@ -17,7 +17,6 @@ with needs_extra("cluster"):
     from dbos import DBOS, SetEnqueueOptions
     from dbos import error as dbos_errors
 
-_QUEUE = "abreast-lanes"
 _POLL = 0.1
 
 RunLane = Callable[[str], Coroutine[Any, Any, None]]
@@ -49,10 +48,11 @@ class Placement:
             asyncio.run_coroutine_threadsafe(run_lane(job), loop).result()
 
         self._lane = lane
+        # A queue has one limit for all its workers, so those of each capacity have a queue of their own.
+        queue = f"abreast-lanes-{capacity}"
+        DBOS.listen_queues([queue])
         DBOS.launch()
-        self._queue = DBOS.register_queue(
-            _QUEUE, worker_concurrency=capacity, polling_interval_sec=_POLL, on_conflict="always_update"
-        )
+        self._queue = DBOS.register_queue(queue, worker_concurrency=capacity, polling_interval_sec=_POLL)
 
     def close(self) -> None:
         DBOS.destroy(destroy_registry=True)
@@ -60,7 +60,7 @@ class Placement:
     def tend(self, wanted: Mapping[str, int], living: Callable[[str], Collection[str]]) -> None:
         """See that each job has its number of lanes. Every worker does this, so that none is needed for it."""
         present, spent = set(), []
-        for lane in DBOS.list_workflows(queue_name=_QUEUE, load_input=False, load_output=False):
+        for lane in DBOS.list_workflows(queue_name=self._queue.name, load_input=False, load_output=False):
             job = (lane.deduplication_id or "").partition(":")[0]
             # DBOS does not notice that an executor has died. The job's own heartbeats do.
             if lane.status == "ENQUEUED" or (lane.status == "PENDING" and lane.executor_id in living(job)):

@@ -1,13 +1,14 @@
 """Decides which proposals may be applied, and which wait for a person."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
 from abreast.core.calls import Arguments, Call
 from abreast.core.schedule import Claim, ClaimIndex
+from abreast.core.tools import Tool
 from abreast.dispatch.admission import admit
 from abreast.dispatch.dispatcher import Dispatcher
 from abreast.dispatch.paths import claim_of
@@ -53,12 +54,13 @@ def review(
         admitted = admit(Call("", proposal.tool, proposal.arguments), dispatcher.toolbox)
         claims[proposal.id] = claim_of(admitted.call.effects)
         if admitted.refusal or admitted.tool is None:
-            proposal.hold(admitted.refusal.text if admitted.refusal else "")
+            no_tool = "its tool is not offered here: pass --tools, --mcp or --workspace"
+            proposal.hold(admitted.refusal.text if admitted.refusal and admitted.tool else no_tool)
             valid[proposal.id] = proposal.arguments
         else:
             valid[proposal.id] = admitted.tool.defaults | admitted.arguments
     _hold_conflicts([proposal for proposal in proposals if proposal.state != "rejected"], claims, approved)
-    totals = _Totals(ceilings, valid)
+    totals = _Totals(ceilings, valid, dispatcher.tools)
     for proposal in proposals:
         if proposal.state in STARTED:
             totals.count(proposal)
@@ -66,7 +68,7 @@ def review(
     for proposal in proposals:
         if earlier and earlier[0].row != proposal.row:
             earlier = []
-        if proposal.id not in approved and (why := _doubt(proposal, earlier, claims)):
+        if proposal.id not in approved and (why := _doubt(proposal, earlier, claims, valid)):
             proposal.hold(why)
         if proposal.state == "ready" and (why := totals.excess(proposal)):
             proposal.hold(why)
@@ -88,12 +90,14 @@ def _hold_conflicts(proposals: Sequence[Proposal], claims: dict[int, Claim], app
                 proposal.hold(f"it conflicts with proposal {rival.id} ({rival.tool}, row {rival.row}) over {over}")
 
 
-def _doubt(proposal: Proposal, earlier: Sequence[Proposal], claims: dict[int, Claim]) -> str | None:
+def _doubt(
+    proposal: Proposal, earlier: Sequence[Proposal], claims: dict[int, Claim], valid: dict[int, Arguments]
+) -> str | None:
     """What its own branch gives against it."""
     if proposal.row_status != "ok":
         return f"its branch ended {proposal.row_status}"
     for other in earlier:
-        if (other.tool, other.arguments) == (proposal.tool, proposal.arguments):
+        if (other.tool, valid[other.id]) == (proposal.tool, valid[proposal.id]):
             return f"it repeats proposal {other.id}"
         if other.state not in ("ready", "applied") and claims[other.id].conflicts(claims[proposal.id]):
             return f"it follows proposal {other.id}, which is {other.state}"
@@ -101,14 +105,16 @@ def _doubt(proposal: Proposal, earlier: Sequence[Proposal], claims: dict[int, Cl
 
 
 class _Totals:
-    def __init__(self, ceilings: Sequence[Ceiling], arguments: dict[int, Arguments]) -> None:
+    def __init__(self, ceilings: Sequence[Ceiling], arguments: dict[int, Arguments], tools: Mapping[str, Tool]) -> None:
+        self._tools = tools
         self._ceilings = list(dict.fromkeys(ceilings))
         self._arguments = arguments
         self._sums: dict[tuple[Ceiling, str], Decimal] = defaultdict(Decimal)
 
     def _shares(self, proposal: Proposal) -> list[tuple[Ceiling, tuple[str, Decimal] | None]]:
-        arguments = self._arguments[proposal.id]
-        return [(c, c.share(arguments, proposal.item)) for c in self._ceilings if c.tool == proposal.tool]
+        arguments, tool = self._arguments[proposal.id], self._tools.get(proposal.tool)
+        declared = tool.parameters.get("properties", ()) if tool else arguments
+        return [(c, c.share(arguments, declared, proposal.item)) for c in self._ceilings if c.tool == proposal.tool]
 
     def count(self, proposal: Proposal) -> None:
         for ceiling, share in self._shares(proposal):

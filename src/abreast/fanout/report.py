@@ -1,11 +1,13 @@
 """The `report` tool, and the row that follows from a branch's run whatever the model claims."""
 
+import math
 from typing import Any
 
 from abreast.agent.run import Run
 from abreast.core.calls import Call, Result
 from abreast.core.tools import Tool
 from abreast.fanout.rows import STATUSES, Proposed, Row, call_text
+from abreast.fanout.template import as_text
 
 REPORT = "report"
 
@@ -27,7 +29,8 @@ def report_tool() -> Tool:
         return "Noted. If another call in this turn failed, report again."
 
     # A paid branch is not thrown away for writing "high" or 1.0, so only the status and the finding are strict.
-    loose = _SCHEMA | {"properties": {"status": {"enum": list(STATUSES)}, "finding": {"type": "string"}}}
+    strict = {"status": {"enum": list(STATUSES)}, "finding": {"type": "string"}}
+    loose = {"type": "object", "properties": strict, "required": list(strict)}
     tool = Tool(REPORT, "End the task, once you have seen the results.", _SCHEMA, report, reads=())
     tool.validate = Tool(REPORT, "", loose, report).validate
     return tool
@@ -45,9 +48,8 @@ def judge(number: int, item: Any, run: Run, outcomes: list[tuple[Call, Result]],
         row.finding = next((step.text for step in reversed(run.turns) if step.text), "")
         row.reason = "; ".join([cut_short or "it ended without a report", *lasting])
         return row
-    confidence = report["confidence"]
-    row.status, row.coverage, row.finding = report["status"], str(report["coverage"]), report["finding"]
-    row.confidence = confidence if isinstance(confidence, int | float) else str(confidence)
+    row.status, row.coverage, row.finding = report["status"], as_text(report.get("coverage")), report["finding"]
+    row.confidence = _confidence(report.get("confidence"))
     if row.status != "ok":
         row.reason = "; ".join(lasting) or f"the branch reported {row.status}: {row.finding or row.coverage}"
     elif lasting:
@@ -55,6 +57,12 @@ def judge(number: int, item: Any, run: Run, outcomes: list[tuple[Call, Result]],
         row.status = "partial" if read_something else "aborted"
         row.reason = f"the branch reported ok, but {'; '.join(lasting)}"
     return row
+
+
+def _confidence(value: Any) -> float | str | None:
+    """A number only where JSON can hold it."""
+    is_number = isinstance(value, int | float) and abs(value) < math.inf
+    return value if is_number or value is None else as_text(value)
 
 
 def _lasting_failures(outcomes: list[tuple[Call, Result]]) -> list[str]:

@@ -1,7 +1,6 @@
 """One branch's dealings with the shared ledger."""
 
 import asyncio
-import math
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
@@ -11,7 +10,7 @@ from abreast.agent.prompt import BYTES_PER_TOKEN
 from abreast.agent.run import Run
 from abreast.core.calls import Usage
 from abreast.fanout.caps import Caps
-from abreast.fanout.ledger import CapReachedError, Ledger
+from abreast.fanout.ledger import CapReachedError, Hold, Ledger, dearest
 
 T = TypeVar("T")
 
@@ -28,13 +27,9 @@ class Books(Protocol):
         """Make an entry no later than the next one."""
 
 
-def dearest(price: Pricing, input_tokens: int, output_tokens: int) -> float:
-    """The most that one request of this size can cost. Writing to the cache may cost more than plain input."""
-    return max(price.cost(Usage(input_tokens, output_tokens, 0, written)) for written in (0, input_tokens))
-
-
 class Tab:
-    def __init__(self, books: Books, key: str, caps: Caps) -> None:
+    def __init__(self, books: Books, key: str, caps: Caps, price: Pricing | None) -> None:
+        self._price = price
         self._books = books
         self._key = key
         self._caps = caps
@@ -42,9 +37,10 @@ class Tab:
         self._sent_at = 0.0
         self._input_tokens = self._steps_seen = 0
 
-    async def open(self, input_tokens: int, output_tokens: int, cost: float) -> None:
+    async def open(self, input_tokens: int, output_tokens: int) -> None:
         """Wait until a request of this size may be sent. Raises `CapReachedError` if it never may."""
-        self._input_tokens, tokens = input_tokens, input_tokens + output_tokens
+        self._input_tokens = input_tokens
+        tokens, cost = self._hold(output_tokens)
         # Until the request is sent, closing the tab frees its hold.
         self._is_open = self._was_refused = True
         if self._books.queue.locked() or await self._try(tokens, cost):
@@ -53,7 +49,11 @@ class Tab:
                     await asyncio.sleep(wait)
         self._was_refused = False
 
-    async def _try(self, tokens: int, cost: float) -> float:
+    def _hold(self, output_tokens: int) -> Hold:
+        cost = dearest(self._price, self._input_tokens, output_tokens) if self._price else None
+        return self._input_tokens + output_tokens, cost
+
+    async def _try(self, tokens: int, cost: float | None) -> float:
         answer, self._sent_at = await self._books.enter(
             lambda ledger, now: (ledger.admit(self._key, tokens, cost, self._caps, now), now)
         )
@@ -72,6 +72,8 @@ class Tab:
             return
         self._is_open = False
         steps, self._steps_seen = run.steps[self._steps_seen :], len(run.steps)
+        if replies := [step for step in steps if step.kind == "reply"]:
+            self._books.note(lambda ledger, now: ledger.pace.ease())
         counted = [step for step in steps if step.usage.total_tokens]
         if counted or self._was_refused:
             usage = sum((step.usage for step in counted), Usage())
@@ -79,6 +81,5 @@ class Tab:
             self._books.note(lambda ledger, now: ledger.settle(self._key, usage, cost))
         else:
             # A whole reply from a server that counts nothing is taken at its size, and any other at its worst.
-            sizes = [len(step.packed) / BYTES_PER_TOKEN for step in steps if step.kind == "reply"]
-            most = self._input_tokens + sizes[0] if sizes else math.inf
-            self._books.note(lambda ledger, now: ledger.write_off(self._key, most))
+            estimate = self._hold(int(len(replies[0].packed) / BYTES_PER_TOKEN)) if replies else None
+            self._books.note(lambda ledger, now: ledger.write_off(self._key, estimate))

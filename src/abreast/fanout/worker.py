@@ -35,7 +35,7 @@ async def _off_loop(work: Callable[[], T]) -> T:
 
 
 class Worker:
-    """`capacity` is the most branches on one worker at once. The newest worker's holds for all."""
+    """`capacity` is the most branches on this worker at once."""
 
     def __init__(
         self,
@@ -58,8 +58,8 @@ class Worker:
         self._complaints: dict[str, str] = {}
         self._passed_over: set[str] = set()
 
-    async def run(self, *, until_idle: bool = False) -> None:
-        """Work until cancelled, or with `until_idle`, until no job is open that this worker can serve."""
+    async def run(self, *, until_idle: bool = False) -> int:
+        """Work until cancelled. With `until_idle`, return how many jobs are open once it can serve none of them."""
         await _off_loop(self._open_jobs)  # So that a wrong store is reported before DBOS retries it.
         from abreast.fanout.placement import Placement
 
@@ -71,7 +71,7 @@ class Worker:
                 try:
                     jobs = await _off_loop(self._open_jobs)
                     if until_idle and not jobs.keys() - self._passed_over - self._complaints.keys():
-                        return
+                        return len(jobs.keys() - self._passed_over)
                     self._engage_in(jobs)
                     await _off_loop(partial(placement.tend, self._lanes_wanted(), cache(self._living)))
                     self._complaints.pop("", None)
