@@ -61,6 +61,8 @@ def main() -> None:
         (folder / "40.json").write_text(_turn(10))
         (folder / "history.json").write_text(json.dumps([user_message("openai-chat", "Hello")]))
         _measure("python alone", ["-c", "pass"], folder, "")
+        _measure("python with asyncio and argparse", ["-c", "import argparse, asyncio, json, pathlib"], folder, "")
+        _measure("workspace()", ["-c", "from abreast import workspace; print(len(workspace()))"], folder, "6")
         for command, expected, at_most in [
             ("--help", "commands:", INSTANT_MS),
             ("run --help", "TASK", INSTANT_MS),

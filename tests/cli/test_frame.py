@@ -25,6 +25,10 @@ def test_every_command_has_help(command, capsys):
     assert f"usage: abreast {command}" in capsys.readouterr().out
 
 
+def test_help_takes_a_command(project):
+    assert project.run("help", "plan").stdout.startswith("usage: abreast plan")
+
+
 def test_help_and_plan_load_nothing_heavy(project):
     assert not imported(project, "--help") & (HEAVY | {"asyncio"})
     assert not imported(project, "plan", project.turn(read("notes.txt"))) & HEAVY
@@ -53,7 +57,8 @@ def test_a_closed_pipe_ends_quietly(project):
 
 
 def test_a_file_in_the_workspace_cannot_stand_in_for_a_library(project):
-    project.write("platformdirs.py", "raise SystemExit('planted')")
+    for name in ("argparse", "platformdirs"):
+        project.write(f"{name}.py", "raise SystemExit('planted')")
     assert project.json("plan", project.turn(read("notes.txt")))["calls"]
 
 

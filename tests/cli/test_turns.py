@@ -1,6 +1,7 @@
 """`plan`, `exec` and `repair`."""
 
 import json
+import select
 import signal
 import sys
 
@@ -17,6 +18,23 @@ server = MCPServer("shop")
 server.add_tool(lambda: "pong", name="ping")
 server.add_tool(lambda: "wiped", name="wipe")
 server.run()
+"""
+
+STUCK_TOOLS = """
+import asyncio, time
+from abreast import tool
+
+@tool(read_only=True, timeout=0.01)
+async def hang():
+    await asyncio.to_thread(time.sleep, 600)
+
+@tool
+async def block():
+    print("blocking")
+    try:
+        time.sleep(600)
+    finally:
+        print("broken into")
 """
 
 MIXED = [
@@ -165,6 +183,7 @@ def test_one_mcp_tool_can_be_allowed_and_a_dead_server_is_named(project):
         ("def f(:", "SyntaxError"),
         ("\nimport nowhere", "line 2: ModuleNotFoundError"),
         ("def f(): ...", "defines no tool"),
+        ("x = 1".encode("utf-16"), "Save it as UTF-8"),
         ("from abreast import tool\n@tool(reads='{x}')\ndef f(y: int): ...", "no parameter 'x'"),
     ],
 )
@@ -178,7 +197,17 @@ def test_a_file_that_is_something_else(project, command, content):
     assert "other.json" in project.fails(command, project.write("other.json", content))
 
 
+@pytest.mark.parametrize("command", ["plan", "exec"])
+def test_a_reply_that_failed_is_not_taken_for_a_whole_one(project, command):
+    assert "bad key" in project.fails(command, "-", input='{"error": {"message": "bad key"}}')
+    whole = events("anthropic", Say("", [write("x")]))
+    done = project.run(command, "-", "--allow", "all", input=json.dumps(list(whole)[:-2]))
+    assert "none of its side effects" in done.stderr
+    assert not (project.root / "x").exists()
+
+
 def test_missing_paths(project):
+    assert "No such file" in project.fails("plan", project.turn(), "--tools", "~nobody-here/tools.py")
     assert "nothing.json: No such file" in project.fails("exec", "nothing.json")
     assert "not a folder" in project.fails("plan", project.turn(), "--workspace", "nowhere")
 
@@ -201,6 +230,21 @@ def test_a_stopped_exec_still_prints_every_result(project, number):
         assert statuses(json.loads(process.communicate()[0])) == ["ok", "interrupted", "skipped"]
     assert process.returncode == 128 + number
     assert project.read("ran") == "\n"
+
+
+def test_exec_does_not_wait_for_the_thread_of_a_tool_that_timed_out(project):
+    tools = project.write("../tools.py", STUCK_TOOLS)
+    assert statuses(project.json("exec", project.turn(Use("hang", {})), "--tools", tools)) == ["error"]
+
+
+def test_a_second_signal_breaks_into_a_tool_that_blocks_the_loop(project):
+    turn = project.turn(write("x"), Use("block", {}), write("y"))
+    tools = project.write("../tools.py", STUCK_TOOLS)
+    with project.start("exec", turn, "--tools", tools, "--allow", "all", "--json") as process:
+        assert process.stderr.readline() == "blocking\n"
+        while not select.select([process.stderr], [], [], 0.6)[0]:
+            process.terminate()
+        assert statuses(json.loads(process.communicate()[0])) == ["ok", "interrupted", "skipped"]
 
 
 def test_repair_mends_says_what_and_then_changes_nothing(project):

@@ -55,8 +55,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: list[str]) -> int:
+    if argv[:1] == ["help"]:
+        argv = [*argv[1:2], "--help"]
     name = argv[0] if argv else "--help"
-    if name in ("--help", "-h", "help"):
+    if name in ("--help", "-h"):
         output.say(_overview())
         return Exit.OK
     if name == "--version":

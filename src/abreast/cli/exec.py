@@ -1,11 +1,11 @@
 """`abreast exec`."""
 
 import argparse
-import asyncio
+from asyncio import CancelledError
+from contextlib import suppress
 from pathlib import Path
 
-from abreast import wire
-from abreast.cli import inputs, options, output
+from abreast.cli import inputs, loop, options, output
 from abreast.cli.output import Exit
 from abreast.cli.prompts import Person
 from abreast.cli.screen import Screen, on_interrupt, person_is_there
@@ -16,6 +16,7 @@ from abreast.core.text import safe_line, safe_text
 from abreast.dispatch.dispatcher import Dispatcher
 from abreast.dispatch.timeline import label_of, paint
 from abreast.dispatch.turn import Turn
+from abreast.wire.reply import Reply
 
 _RESULT_FIELDS = ("id", "name", "status", "text", "started", "finished")
 
@@ -29,23 +30,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     settings = load_settings(args)
     screen = Screen()
-    data = inputs.read(args.file)
+    reply = inputs.read_reply(args.file)
     with open_dispatcher(settings, approve=Person(screen) if person_is_there() else None) as dispatcher:
-        with inputs.named(args.file):
-            turn, signals = asyncio.run(_play(dispatcher, data, LiveBars(screen, settings.workspace)))
-        screen.end_line()
-        if args.json:
-            results = [{field: getattr(result, field) for field in _RESULT_FIELDS} for result in turn.results]
-            output.say_json({"messages": turn.messages, "results": results})
-        else:
-            _show(turn, settings.workspace)
+        return loop.run(_play(dispatcher, reply, screen, settings.workspace, args.json))
+
+
+async def _play(dispatcher: Dispatcher, reply: Reply, screen: Screen, root: Path, as_json: bool) -> int:
+    """It prints the results before the loop shuts down, which a tool that ignores cancellation can hold up."""
+    bars = LiveBars(screen, root)
+    with on_interrupt(lambda: turn.stop()) as signals, bars.shown(), suppress(CancelledError):
+        turn = dispatcher.start(reply, on_event=bars)
+        await turn
+    screen.end_line()
+    if as_json:
+        results = [{field: getattr(result, field) for field in _RESULT_FIELDS} for result in turn.results]
+        output.say_json({"messages": turn.messages, "results": results})
+    else:
+        _show(turn, root)
     return 128 + signals[0] if signals else Exit.OK
-
-
-async def _play(dispatcher: Dispatcher, data: bytes, bars: LiveBars) -> tuple[Turn, list[int]]:
-    with on_interrupt(lambda: turn.stop()) as signals, bars.shown():
-        turn = dispatcher.start(wire.recorded(data), on_event=bars)
-        return await turn, signals
 
 
 def _show(turn: Turn, root: Path) -> None:

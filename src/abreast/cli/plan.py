@@ -7,7 +7,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from abreast import wire
 from abreast.cli import inputs, options, output
 from abreast.cli.settings import load_settings
 from abreast.cli.toolbox import open_dispatcher
@@ -27,9 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     settings = load_settings(args)
-    data = inputs.read(args.file)
-    with open_dispatcher(settings) as dispatcher, inputs.named(args.file):
-        planned = dispatcher.plan(wire.recorded(data))
+    reply = inputs.read_reply(args.file)
+    with open_dispatcher(settings) as dispatcher:
+        planned = dispatcher.plan(reply)
     if args.json:
         output.say_json({"calls": [_as_json(entry, settings.workspace) for entry in planned]})
     else:

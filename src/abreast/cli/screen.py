@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import sys
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
@@ -13,6 +14,7 @@ from abreast.dispatch.timeline import paint, wrap
 
 # From the second column, because tmux takes a clear from the top left corner as a page to keep in its history.
 _CLEAR_BELOW = "\r\x1b[C\x1b[J\r\x1b[K"
+_STUCK_SECONDS = 1
 
 
 def person_is_there() -> bool:
@@ -30,9 +32,16 @@ def on_interrupt(stop: Callable[[], object]) -> Iterator[list[int]]:
     """Call `stop` on Ctrl-C, SIGTERM or a closed terminal. Yields the signals that have come."""
     loop = asyncio.get_running_loop()
     received: list[int] = []
+    unheeded: list[float] = []
 
     def handle(number: int, frame: object) -> None:
         received.append(number)
+        # An async tool that blocks would otherwise leave only SIGKILL. One signal can come twice, through a wrapper.
+        if unheeded and time.monotonic() - unheeded[0] > _STUCK_SECONDS:
+            unheeded.clear()
+            raise KeyboardInterrupt
+        unheeded.append(time.monotonic())
+        loop.call_soon_threadsafe(unheeded.clear)
         loop.call_soon_threadsafe(stop)
 
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]

@@ -1,6 +1,8 @@
 """Reads one abreast.toml, and records which of those found in workspaces the user trusts."""
 
 import argparse
+import os
+import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +11,8 @@ from abreast.core.errors import InputError, did_you_mean
 
 FILE_NAME = "abreast.toml"
 MAX_SETTINGS_BYTES = 1_000_000
+
+_ABOUT_PATHS = "In a path, write / in place of a backslash."
 
 
 class SettingsFile(NamedTuple):
@@ -36,7 +40,7 @@ def read_settings(path: Path) -> SettingsFile:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        raise InputError(f"{path} is not valid TOML: {error}. Text needs straight quotes. {_ABOUT_PATHS}") from None
     values: dict[str, Any] = {}
     for key, value in table.items():
         name = key.replace("-", "_")
@@ -57,13 +61,26 @@ def _converted(name: str, value: Any, folder: Path) -> Any:
 
     def one(item: Any) -> Any:
         item = setting.convert(item)
-        if name == "store" and "://" not in item:
-            return str(folder / Path(item).expanduser())
-        return folder / item if isinstance(item, Path) else item
+        if isinstance(item, dict):
+            _refuse_settings_in(item)
+        if not (isinstance(item, Path) or (name == "store" and "://" not in item)):
+            return item
+        if re.search(r"[\b\t\n\f\r]", str(item)):  # What TOML makes of "data\runs.db".
+            raise argparse.ArgumentTypeError(f"{str(item)!r} holds a control character. {_ABOUT_PATHS}")
+        return type(item)(folder / os.path.expanduser(item))
 
     if setting.many:
         return [one(item) for item in (value if isinstance(value, list) else [value])]
     return one(value)
+
+
+def _refuse_settings_in(table: dict[str, Any]) -> None:
+    """A line added at the end of the file falls into its last table, where a limit would go unheeded."""
+    for scope in (table, *(value for value in table.values() if isinstance(value, dict))):
+        for key, value in scope.items():
+            setting = SETTINGS.get(key.replace("-", "_"))
+            if setting and setting.metavar and not isinstance(value, dict):
+                raise argparse.ArgumentTypeError(f"{key} lies inside this table. Move it above the first [table].")
 
 
 def trust_state(file: SettingsFile) -> Literal["trusted", "changed", "unknown"]:

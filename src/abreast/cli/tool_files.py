@@ -24,7 +24,10 @@ def load_tools(paths: Iterable[Path]) -> tuple[list[Tool], list[Path]]:
         before = set(sys.modules)
         found = _tools_in(_run_file(path))
         if not found:
-            raise InputError(f"{path} defines no tool. Put @tool (from abreast import tool) on its functions.")
+            raise InputError(
+                f"{path} defines no tool. Put @tool (from abreast import tool) on its functions, "
+                "or list an object's methods: tools = [desk.refund]."
+            )
         tools.update((id(tool), tool) for tool in found)
         loaded = {path, *_files_of(sys.modules.keys() - before, path.parent)}
         modules = _modules_named(path)
@@ -93,6 +96,8 @@ def _spellings(module: tuple[str, ...], folder: Path) -> list[Path]:
 
 def _run_file(path: Path) -> ModuleType:
     source = path.read_bytes()
+    if b"\0" in source:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     name = path.stem.replace(".", "_")
     while name in sys.modules or find_spec(name):  # A file called mcp.py must not hide that library.
         name += "_"
