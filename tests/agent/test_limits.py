@@ -1,7 +1,7 @@
 import pytest
 
 from abreast import AbreastError, tool
-from abreast.agent import Limits, Price
+from abreast.agent import Limits, ModelError, Price
 from abreast.agent.prices import price_of
 from abreast.core.calls import Usage
 from abreast.testing import Fail, Say, Use
@@ -99,3 +99,34 @@ def test_prices_count_cached_tokens_at_their_own_rates():
     assert price_of("bedrock:us.anthropic.claude-sonnet-4-5-20250929-v1:0").provider == "aws"
     assert price_of("openai-chat:deepseek-chat", "https://api.deepseek.com/v1").provider == "deepseek"
     assert price_of("openai-chat:my-own:7b") is None
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "max_tokens is too large. This model supports at most 4096 completion tokens.",
+        "The maximum tokens you requested exceeds the model limit of 4096.",
+        "This model's maximum context length is 8192 tokens. However, you requested more (16384 in the completion).",
+    ],
+)
+async def test_a_cap_that_the_model_does_not_allow_is_lowered_unless_the_user_chose_it(words):
+    def script(request):
+        return Fail(400, words) if request.body["max_tokens"] > 4096 else "ok" if request.turn else get("a")
+
+    with serving(script, limits=Limits(tokens=10**6)) as (agent, server, _):
+        assert (await agent.run("Go")).output == "ok"
+    assert [request.body["max_tokens"] for request in server.requests] == [16384, 8192, 4096, 4096]
+    with serving(script, model={"max_output_tokens": 9000}) as (agent, server, _), pytest.raises(ModelError):
+        await agent.run("Go")
+    assert len(server.requests) == 1
+
+
+async def test_the_cap_stays_above_the_thinking_budget_up_to_the_limit_and_for_notes():
+    def script(request):
+        return get("a", size=9000) if request.tools else "Notes."
+
+    model = {"params": {"thinking": {"type": "enabled", "budget_tokens": 20_000}}, "context_window": 12_000}
+    with serving(script, "anthropic", model=model, limits=Limits(tokens=90_000)) as (agent, server, _):
+        assert (await agent.run("Go")).status == "max_tokens"
+    assert min(request.body["max_tokens"] for request in server.requests) > 20_000
+    assert not all(request.tools for request in server.requests)

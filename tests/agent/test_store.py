@@ -5,11 +5,13 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from abreast import AbreastError, Agent, Dispatcher, Image, tool
-from abreast.agent import Limits, Store, StoreError
+from abreast.agent import Limits, Model, Store, StoreError
+from abreast.core.calls import Ask, Output, Usage
 from abreast.core.events import CallFinished, CallStarted, Replied
 from abreast.testing import Say, ScriptedModel, Use
 from tests.agent.desk import Desk, get, put, serving
@@ -28,7 +30,7 @@ def snapshot(path):
     return copy
 
 
-async def crash(agent, when):
+async def crash(agent, when, task="Go", **options):
     """Run to the end, and give the id and the store as they were at the first event that `when` accepts."""
     copies = []
 
@@ -37,7 +39,7 @@ async def crash(agent, when):
             copies.append(snapshot(agent.store.path))
             active.stop()
 
-    active = agent.start("Go", on_event=listener)
+    active = agent.start(task, on_event=listener, **options)
     return (await active).id, copies[0]
 
 
@@ -133,6 +135,70 @@ async def test_resume_inside_a_batch(format, path):
             await Agent(agent.model, later.dispatcher(chains=True, max_batch=2), store=crashed).resume(id)
         run = await Agent(agent.model, later.dispatcher(chains=True), store=crashed).resume(id)
     assert (sorted(desk.writes + later.writes), run.failures, server.refusals) == (list("aabbb"), [], [])
+
+
+@tool(reads="index")
+async def find():
+    return Output("One key.", value={"key": "found"})
+
+
+async def test_a_resumed_chain_selects_from_the_value_and_not_the_text(path):
+    entries = [{"name": "find"}, {"name": "get", "arguments": {"key": {"$from": 0, "path": "key"}}}]
+    desk = Desk()
+    with ScriptedModel([[put("a"), Use("tool_call", {"calls": entries})], "ok"]) as server:
+        tools = Dispatcher([find, desk.get, desk.put], chains=True, max_concurrency=1)
+        agent = Agent("openai-chat:m", tools, base_url=server.url, store=path)
+        id, crashed = await crash(agent, lambda event: isinstance(event, CallStarted) and event.call.name == "get")
+        await Agent(agent.model, tools, store=crashed).resume(id)
+    assert desk.reads == ["found"]
+
+
+async def test_a_store_of_format_1_is_read_and_resumed(tmp_path):
+    sql((Path(__file__).with_name("stores") / "format_1.sql").read_text("utf-8"))(tmp_path / "old.db")
+    store, desk = Store(tmp_path / "old.db"), Desk()
+    crashed, done = store.runs()
+    assert (done.task, done.status, done.output, done.meta) == ("Greet", "done", "Hello é.", {"mine": 1})
+    assert (crashed.status, crashed.usage, crashed.cost) == ("crashed", Usage(500, 40, 40), pytest.approx(0.00058))
+    old = store.load(crashed.id)
+    assert [step.kind for step in old.steps] == ["user", "reply", "reply", "expense", "compaction", "reply"]
+    (_, picture), (refused, _), (_, masked) = old.turns[0].outcomes
+    assert (picture.files, refused.ask) == ((Image(b"\x89PNG"),), Ask("it writes vault", "--allow-tool rob"))
+    assert masked.text == "value of [key 863cf23a]"
+
+    with ScriptedModel(lambda request: "ok") as server:
+        model = Model("openai-chat:m", base_url=server.url, api_key="sk-made-up-for-the-test")
+        run = await Agent(model, Dispatcher([find, desk.get, desk.put], chains=True), store=store).resume(old.id)
+    statuses = [result.status for _, result in run.turns[2].outcomes]
+    assert statuses == ["ok", "interrupted", "skipped", "ok", "ok", "ok"]
+    assert (desk.reads, desk.writes, run.output, server.refusals) == (["found"], ["z"], "ok", [])
+    assert run.turns[0].results[2].text == "value of sk-made-up-for-the-test"
+    assert (server.requests[0].system, "Notes." in server.requests[0].user_texts[0]) == ("Be brief.", True)
+
+
+async def test_a_key_that_a_run_quotes_is_not_stored_and_comes_back_only_with_the_key(format, path, monkeypatch):
+    key = "sk-the-key-in-a-dotenv-file"
+    script = [get(key), put(key), f"It is {key}", "ok"]
+    with serving(script, format, store=path) as (agent, server, desk):
+        monkeypatch.setenv(variable := agent.model.provider.key_variables[:2][-1], key)
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "made-up")
+        id, crashed = await crash(agent, lambda e: isinstance(e, Replied) and "put" in str(e.calls), f"Is it {key}?")
+        without = shutil.copy(crashed, path.with_name("without.db"))
+        run = await Agent(agent.model, agent.dispatcher, store=crashed).resume(id)
+        assert (desk.writes, run.task, run.output) == ([key], f"Is it {key}?", f"It is {key}")
+        assert server.requests[2].history[:3] == server.requests[1].history
+        assert not any(key.encode() in file.read_bytes() for file in path.parent.iterdir() if file.suffix != ".lock")
+        monkeypatch.setenv(variable, "another key")
+        run = await Agent(agent.model, agent.dispatcher, store=without).resume(id)
+    assert (desk.writes, [result.status for _, result in run.failures]) == ([key], ["skipped"])
+
+
+async def test_a_crash_keeps_the_settings_that_the_run_was_last_resumed_with(path):
+    with serving(["hi", put("a")], store=path) as (agent, server, desk):
+        run = await agent.run("Go", meta={"allow": "all"})
+        other = Agent("openai-chat:other", desk.dispatcher(), base_url=server.url, store=path)
+        id, crashed = await crash(other, lambda e: isinstance(e, Replied), resume=run.id, meta={"allow": "reads"})
+    stored = Store(crashed).load(id)
+    assert (stored.model, stored.meta, stored.output) == ("openai-chat:other", {"allow": "reads"}, None)
 
 
 async def test_resume_without_the_tool_or_in_another_format_is_refused(path):

@@ -62,6 +62,22 @@ def test_a_denied_side_effect_is_listed_with_its_option_and_fails_the_job(projec
     assert project.git("tag") == "v1\n"
 
 
+def test_a_resumed_task_answers_for_its_earlier_denials_until_they_are_made_good(project):
+    with ScriptedModel([[write("one")], "Could not.", [write("one")], "Done."]) as server:
+        id = project.json("run", "Go", *model_options(server), "--max-turns", "1", status=4)["id"]
+        assert "Denied: write_file one" in project.run("resume", id, status=3).stderr
+        project.run("resume", id, "Try again", "--allow", "writes")
+    assert "Denied: " not in project.run("show", id).stdout
+
+
+def test_a_task_is_read_in_the_encodings_that_shells_write(project):
+    with ScriptedModel(lambda request: request.user_text) as server:
+        with open(project.write("task", "Café?".encode("utf-16"))) as task:
+            assert project.run("run", "-", *model_options(server), stdin=task).stdout == "Café?\n"
+        with open(project.write("task", "Café?".encode("cp1252"))) as task:
+            assert "not UTF-8" in project.fails("run", "-", *model_options(server), stdin=task)
+
+
 def test_a_limit_leaves_a_run_that_resumes_from_anywhere_with_its_options(project):
     with ScriptedModel([[write("one")], [write("two")], [write("three")], "Done.", "Again."]) as server:
         options = *model_options(server), "--allow", "writes", "--max-turns", "1"

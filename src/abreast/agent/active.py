@@ -156,9 +156,11 @@ class ActiveRun:
         agent, run = self.agent, self.run
         if not agent.dispatcher.toolbox.loaded:
             await asyncio.wrap_future(in_thread(lambda: agent.dispatcher.tools))
-        if not run.steps:
+        if run.steps:
+            self._journal.reopen()
+        else:
             run.system, run.tools = agent.system, agent.schemas
-            self._journal.open(Step("user", run.task, pack([agent.model.user_message(run.task)])))
+            self._journal.open(Step("user", run.task, pack([agent.model.user_message(run.task)])), agent.model.keys)
         return Sitting(agent, run, self._journal, self._meter, self._emit, self._spans)
 
     def _get_up(self) -> None:

@@ -115,13 +115,14 @@ class Agent:
             run, message = Run(os.urandom(6).hex(), message or "", self.model.spec), None
         else:
             run = self._take_over(resume)
+        run.model, run.server = self.model.spec, self.model.host
         run.meta |= meta
         return ActiveRun(self, run, message, meter, options.get("on_event"))
 
     def _take_over(self, run: Run | str) -> Run:
         id = run if isinstance(run, str) else run.id
         if self.store and (isinstance(run, str) or run.steps):
-            run = self.store.claim(id)
+            run = self.store.claim(id, self.model.keys)
         elif isinstance(run, str):
             raise InputError(f"Run {id} cannot be found without a store. Pass store= to the agent.")
         elif run.status == "running":
@@ -130,5 +131,4 @@ class Agent:
             if self.store:
                 self.store.release(run)
             raise InputError(f"Run {id} is in the {run.format} format. Resume it with a model such as {run.model}.")
-        run.model = self.model.spec
         return run

@@ -1,7 +1,7 @@
 """The store's format: the entries of a run's log, written from steps and read back into them.
 
-An entry is a kind, a JSON object and, for those that add to the history, the encoded messages. Any change here needs
-a new `FORMAT_VERSION`.
+An entry is a kind, a JSON object and, for those that add to the history, the encoded messages. A change that
+`tests/agent/stores/` cannot take needs a new `FORMAT_VERSION`.
 """
 
 import json
@@ -13,10 +13,15 @@ from abreast.agent.encoding import encode
 from abreast.agent.run import Run, Step, Summary
 from abreast.core.calls import Ask, Call, File, Image, Overflow, Result, Usage
 from abreast.core.effects import Effects
+from abreast.dispatch.outputs import as_json
 
 FORMAT_VERSION = 1
 
 Entry = tuple[str, bytes, bytes]
+
+
+_SUMMARY_FIELDS = ("id", "task", "model", "server", "status", "output", "error", "created", "meta")
+_TOTALS = ("usage", "cost", "turn_count", "call_count")
 
 
 def _counts(usage: Usage) -> list[int]:
@@ -24,7 +29,7 @@ def _counts(usage: Usage) -> list[int]:
 
 
 def write_summary(run: Run) -> bytes:
-    plain = {name: getattr(run, name) for name in Summary.__slots__}
+    plain = {name: getattr(run, name) for name in _SUMMARY_FIELDS + _TOTALS}
     return encode(plain | {"output": run.plain_output, "usage": _counts(run.usage)})
 
 
@@ -49,8 +54,9 @@ def begun_entry(call: Call) -> Entry:
     return "begun", encode({"position": call.position, "effects": _effects(call.effects)}), b""
 
 
-def results_entry(landed: Iterable[tuple[Call, Result]]) -> Entry:
-    return "results", encode({"results": [_result(call, result) for call, result in landed]}), b""
+def results_entry(step: Step, positions: Iterable[int]) -> Entry:
+    rows = [_result(step, step.calls[position], step.results[position]) for position in positions]
+    return "results", encode({"results": rows}), b""
 
 
 def answered_entry(step: Step) -> Entry:
@@ -61,7 +67,7 @@ def _effects(effects: Effects) -> tuple[Any, ...]:
     return effects.reads, effects.writes, effects.reason, effects.declared
 
 
-def _result(call: Call, result: Result) -> tuple[Any, ...]:
+def _result(step: Step, call: Call, result: Result) -> tuple[Any, ...]:
     """A row rather than an object, with times in microseconds: a turn may have thousands."""
     rare: dict[str, Any] = {}
     if call.ask:
@@ -72,14 +78,15 @@ def _result(call: Call, result: Result) -> tuple[Any, ...]:
         rare["overflow"] = result.overflow.handle, result.overflow.size
     if result.lingers:
         rare["lingers"] = True
+    if result.value is not None and b"$from" in step.packed:  # Only a chain reads it, and it may be large.
+        rare["value"] = as_json(result.value)
     started, finished = int(result.started * 1e6), int(result.finished * 1e6)
     return call.position, result.status, result.text, started, finished, _effects(call.effects), rare
 
 
 def replay(summary: Summary, entries: Iterable[Entry]) -> Run:
     """The totals are counted again, since a summary is only as new as the last sitting that ended."""
-    kept = ("id", "task", "model", "status", "output", "error", "created", "meta")
-    run = Run(**{name: getattr(summary, name) for name in kept})
+    run = Run(**{name: getattr(summary, name) for name in _SUMMARY_FIELDS})
     turn = Step("reply")
     for kind, data, packed in entries:
         fields = json.loads(data)
@@ -126,3 +133,4 @@ def _read_result(
     )
     result.overflow = Overflow(*rare["overflow"]) if "overflow" in rare else None
     result.lingers = "lingers" in rare
+    result.value = json.loads(rare["value"]) if "value" in rare else None

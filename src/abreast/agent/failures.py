@@ -24,6 +24,7 @@ _OVERFLOW = re.compile(
 _WINDOW = re.compile(
     r"(?:maximum context length is|context size \(|tokens allowed \(?|tokens > |maximum prompt length is) ?(\d{3,})"
 )
+_OUTPUT_CAP = re.compile(r"max_?(completion_?|output_?|new_)?tokens|maximum tokens|in the completion", re.IGNORECASE)
 _UNKNOWN_MODEL = re.compile(r"model.*(not found|not exist|invalid)|(invalid|unknown|no such) model", re.IGNORECASE)
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.IGNORECASE)
 _NETWORK = re.compile(r"Connect|Timeout|Transport|Protocol|Disconnected")
@@ -44,6 +45,10 @@ class ModelError(ProviderError):
         self.retry_after = retry_after
         self.run: Run | None = None
         """The run that this ended, which can be resumed."""
+
+    @property
+    def blames_output_cap(self) -> bool:
+        return self.status in (400, 422) and bool(_OUTPUT_CAP.search(str(self).partition("(")[2]))
 
     def delay(self, attempt: int) -> float:
         """Seconds to wait after this many earlier failures."""

@@ -1,6 +1,7 @@
 """Adds to a run's record, and to the store if there is one, in the order that makes a crash safe."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 
 from abreast.agent import entries
@@ -14,13 +15,19 @@ class Journal:
         self._run = run
         self._store = store
         self._unwritten: list[entries.Entry] = []
-        self._landed: list[tuple[Call, Result]] = []
+        self._turn = Step("reply")
+        self._landed: list[int] = []
+        """Positions in `_turn` whose results are not yet in an entry."""
         self._flush_due = False
 
-    def open(self, task: Step) -> None:
+    def open(self, task: Step, keys: Sequence[str]) -> None:
         self._run.add(task)
         if self._store:
-            self._store.create(self._run, [entries.prefix_entry(self._run), entries.step_entry(task)])
+            self._store.create(self._run, [entries.prefix_entry(self._run), entries.step_entry(task)], keys)
+
+    def reopen(self) -> None:
+        if self._store:
+            self._store.describe(self._run)
 
     def add(self, step: Step) -> None:
         self._run.add(step)
@@ -37,7 +44,8 @@ class Journal:
         step.results[call.position] = result
         if not self._store:
             return
-        self._landed.append((call, result))
+        self._turn = step
+        self._landed.append(call.position)
         if call.position in step.begun:
             self._write()
         elif not self._flush_due and len(step.results) < len(step.calls):
@@ -63,7 +71,7 @@ class Journal:
 
     def _write(self, *more: entries.Entry, to_disk: bool = False) -> None:
         if self._landed:
-            self._unwritten.append(entries.results_entry(self._landed))
+            self._unwritten.append(entries.results_entry(self._turn, self._landed))
             self._landed = []
         self._unwritten += more
         if self._store and self._unwritten:

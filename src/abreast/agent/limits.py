@@ -70,10 +70,11 @@ class Meter:
         """The limit that forbids a request of this size."""
         if self.turns >= (self.limits.turns or math.inf):
             return "max_turns"
-        return next((limit for limit, room in self._room(input_tokens).items() if room < SHORTEST_REPLY), None)
+        least = SHORTEST_REPLY + self._model.thinking_tokens
+        return next((limit for limit, room in self._room(input_tokens).items() if room < least), None)
 
     def allows_only_one_more(self, input_tokens: int) -> bool:
         """Whether an ordinary turn now would leave too little for another, whose input holds this one's again."""
         if self.turns + 1 >= (self.limits.turns or math.inf):
             return True
-        return self.output_room(2 * input_tokens) < 2 * ANSWER_TOKENS
+        return self.output_room(2 * input_tokens) < 2 * (ANSWER_TOKENS + self._model.thinking_tokens)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from abreast import wire
 from abreast.agent import turns
-from abreast.agent.compaction import SUMMARY_SHARE, Compaction
+from abreast.agent.compaction import Compaction
 from abreast.agent.encoding import pack
 from abreast.agent.events import Compacted, Retrying
 from abreast.agent.failures import ContextOverflowError, ModelError
@@ -22,8 +22,6 @@ T = TypeVar("T")
 
 MAX_SETBACKS = 3
 """In a row, of overflows, cut-off replies, or turns that should have given the answer."""
-
-_MOST_SUMMARY_TOKENS = 4096
 
 
 async def drive(sitting: Sitting, message: str | None) -> RunStatus:
@@ -107,17 +105,20 @@ async def _turn(sitting: Sitting) -> Reply:
 
 
 async def _with_retries(sitting: Sitting, attempt: Callable[[], Awaitable[T]]) -> T:
-    for failures in range(sitting.agent.model.retries):
+    failures = 0
+    while True:
         try:
             return await attempt()
         except ModelError as error:
-            if not error.transient:
+            if error.blames_output_cap and sitting.lower_cap():
+                continue
+            if not error.transient or failures == sitting.agent.model.retries:
                 raise
             delay = error.delay(failures)
             sitting.emit(Retrying(error, delay))
+        failures += 1
         sitting.check()
         await asyncio.sleep(delay)
-    return await attempt()
 
 
 async def _compact(sitting: Sitting) -> None:
@@ -127,17 +128,16 @@ async def _compact(sitting: Sitting) -> None:
     if request := compaction.request():
         prompt = Prompt(sitting.agent.model, "", [])
         prompt.add(Step("user", request, pack([sitting.agent.model.user_message(request)])))
-        cap = min(room * SUMMARY_SHARE * 2, _MOST_SUMMARY_TOKENS, sitting.meter.output_room(prompt.tokens))
-        summary = await _with_retries(sitting, partial(_summarize, sitting, prompt, max(int(cap), 16)))
+        summary = await _with_retries(sitting, partial(_summarize, sitting, prompt))
     sitting.say("compaction", compaction.message(summary))
     sitting.window.overflowed = False
     sitting.emit(Compacted(before, sitting.prompt.tokens))
 
 
-async def _summarize(sitting: Sitting, prompt: Prompt, max_output: int) -> str:
+async def _summarize(sitting: Sitting, prompt: Prompt) -> str:
     assembler = wire.Assembler(sitting.run.format)
     try:
-        async with aclosing(sitting.send(prompt, max_output)) as events:
+        async with aclosing(sitting.send(prompt)) as events:
             async for event in events:
                 assembler.feed(event)
     finally:

@@ -29,6 +29,7 @@ _PROVIDERS = {
     "bedrock": ("bedrock", "Bedrock"),
 }
 
+_OUTPUT_CAPS = {"max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens"}
 _SECONDS_TO_SEND = 0.25
 
 
@@ -79,8 +80,12 @@ class Model:
         self.params = dict(params or {})
         if taken := self.params.keys() & {self.provider.history_field, *self.provider.prefix("", [])}:
             raise InputError(f"params cannot set {min(taken)!r}, which the agent fills in. Remove it.")
-        if capped := self.params.keys() & {"max_tokens", "max_completion_tokens", "max_output_tokens"}:
+        nested = self.params | dict(item for v in self.params.values() if isinstance(v, dict) for item in v.items())
+        if capped := nested.keys() & _OUTPUT_CAPS:
             raise InputError(f"params cannot set {min(capped)!r}, which limits may lower. Use max_output_tokens=.")
+        thinking = nested.get("thinking")
+        self.thinking_tokens: int = thinking.get("budget_tokens", 0) if isinstance(thinking, dict) else 0
+        """Claude refuses a cap on its reply that is not above this."""
         self.max_output_tokens = max_output_tokens
         self.context_window = context_window
         self.retries = retries
@@ -134,13 +139,17 @@ class Model:
     def _server(self) -> str:
         return f"the server at {self.host}" if self.host else f"the {self.format} API"
 
-    def explain(self, error: Exception | str, begun: bool = True) -> ModelError:
-        variables = self.provider.key_variables
-        keys = [self.provider.api_key, getattr(self._client, "api_key", None), *map(os.environ.get, variables)]
+    @property
+    def keys(self) -> list[str]:
+        """Whatever may let a request in, which no message and no store may hold."""
         url = urlsplit(self.base_url or "")
-        keys += [url.password, url.query]
-        secrets = [key for key in keys if isinstance(key, str) and len(key) >= 8]
-        return explain(error, begun, model=self.name, server=self._server, key=variables[0], secrets=secrets)
+        given = self.provider.api_key, getattr(self._client, "api_key", None), url.password, url.query
+        keys = *given, *map(os.environ.get, self.provider.key_variables)
+        return [key.strip() for key in keys if isinstance(key, str) and len(key.strip()) >= 8]
+
+    def explain(self, error: Exception | str, begun: bool = True) -> ModelError:
+        variable = self.provider.key_variables[0]
+        return explain(error, begun, model=self.name, server=self._server, key=variable, secrets=self.keys)
 
 
 def _load(module: str, kind: str) -> Any:

@@ -3,6 +3,7 @@
 from abreast import wire
 from abreast.agent.clarify import CLARIFY
 from abreast.agent.encoding import encode, unpack
+from abreast.agent.masks import MASK
 from abreast.agent.run import Run, Step
 from abreast.core.calls import Result
 from abreast.core.errors import InputError
@@ -10,6 +11,7 @@ from abreast.dispatch.dispatcher import Dispatcher
 from abreast.wire.reply import Reply
 
 _IN_FLIGHT = "Interrupted: the process died while this call ran. It may have taken effect: check before trying again."
+_KEY_IS_GONE = "Not run: its arguments held a key, which was not stored and is no longer set."
 
 
 def reply_of(run: Run, step: Step, dispatcher: Dispatcher) -> Reply:
@@ -39,5 +41,10 @@ def _was_offered(run: Run, name: str) -> bool:
 
 def known_results(step: Step) -> dict[int, Result]:
     """What must not run again: the calls that finished, and the side effects that began."""
-    lost = (step.calls[position] for position in step.begun)
-    return {call.position: Result(call.id, call.name, "interrupted", _IN_FLIGHT) for call in lost} | step.results
+    known = {}
+    for call in step.calls:
+        if call.position in step.begun:
+            known[call.position] = Result(call.id, call.name, "interrupted", _IN_FLIGHT)
+        elif MASK.search(encode(call.arguments).decode()):
+            known[call.position] = Result(call.id, call.name, "skipped", _KEY_IS_GONE)
+    return known | step.results

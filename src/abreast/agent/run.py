@@ -91,6 +91,8 @@ class Summary:
     task: str
     model: str
     """`FORMAT:NAME`, as last used."""
+    server: str | None = None
+    """The host and port of the model's base URL, if it had one."""
     status: RunStatus = "running"
     output: Any = None
     """The final text or answer. An answer that is read from the store is plain data."""

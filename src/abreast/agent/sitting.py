@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _NO_REPLY = "(Waiting for the user.)"
 """Stands between two messages from the user's side, which Bedrock and Mistral refuse."""
 
+_LEAST_LOWERED_CAP = 2048
+
 
 @dataclass(slots=True, frozen=True)
 class Request:
@@ -60,6 +62,8 @@ class Sitting:
         for step in run.steps:
             self.prompt.add(step)
         self.window = Window(agent.model, self.prompt)
+        self._lowered_cap = math.inf
+        self._sent_cap = 0
         self.turn: Turn | None = None
         self.stopping = False
         self.must_answer = False
@@ -73,6 +77,8 @@ class Sitting:
     def add(self, step: Step) -> None:
         self.meter.charge(step.usage, step.cost)
         self.prompt.add(step)
+        if step.kind == "compaction":
+            self._lowered_cap = math.inf  # It may have been the context that was short.
         self.journal.add(step)
 
     def say(self, kind: StepKind, text: str) -> None:
@@ -81,9 +87,11 @@ class Sitting:
             messages.insert(0, self.agent.model.provider.said(_NO_REPLY))
         self.add(Step(kind, text, pack(messages)))
 
-    def send(self, prompt: Prompt, max_output: int | None, forced: str | None = None) -> AsyncGenerator[Any, None]:
+    def send(self, prompt: Prompt, forced: str | None = None) -> AsyncGenerator[Any, None]:
         """The events of one try at a request. `replied` must follow."""
         self.check()
+        max_output = self._max_output(prompt.tokens)
+        self._sent_cap = max_output or 0
         if self.spans:
             self.spans.request_sent()
         hook = self.agent.around_request
@@ -104,18 +112,25 @@ class Sitting:
             step.cost = model.cost(reply.usage) if reply.usage.total_tokens else None
             self.add(step)
 
-    def max_output(self) -> int | None:
-        """The cap for the next reply, or None where the provider's own will do."""
-        model, tokens = self.agent.model, self.prompt.tokens
+    def lower_cap(self) -> bool:
+        """Halve a cap that we chose and the server refused, if that leaves a useful reply."""
+        model, half = self.agent.model, self._sent_cap // 2
+        if model.max_output_tokens or half < _LEAST_LOWERED_CAP + model.thinking_tokens:
+            return False
+        self._lowered_cap = half
+        return True
+
+    def _max_output(self, tokens: int) -> int | None:
+        """The cap for the reply to a request of this size, or None where the provider's own will do."""
+        model = self.agent.model
         allowed = self.meter.output_room(tokens)
         if self.agent.answer and not self.must_answer:
             # This reply is paid for twice: now, and as input to the turn that is kept for the answer.
             allowed = (self.meter.output_room(2 * tokens) - ANSWER_TOKENS) / 2
         if allowed == math.inf and not (model.max_output_tokens or model.provider.needs_max_output):
             return None
-        return int(
-            min(model.max_output_tokens or USUAL_MAX_OUTPUT, max(min(allowed, self.window.left), SHORTEST_REPLY))
-        )
+        most = model.max_output_tokens or min(USUAL_MAX_OUTPUT + model.thinking_tokens, self._lowered_cap)
+        return int(min(most, max(min(allowed, self.window.size - tokens), SHORTEST_REPLY + model.thinking_tokens)))
 
     def budget(self) -> Budget:
         """Results get at most half of the context that is left, and never the tokens kept for the answer."""

@@ -7,11 +7,13 @@ import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from abreast.agent import owners
 from abreast.agent.entries import FORMAT_VERSION, Entry, read_summary, replay, write_summary
+from abreast.agent.masks import Masks
 from abreast.agent.run import Run, Summary
 from abreast.core.errors import AbreastError, InputError
 
@@ -29,6 +31,21 @@ _PLACES = 1 << 32
 
 class StoreError(AbreastError):
     """The store cannot be read or written, or another process is driving the run."""
+
+
+@dataclass(slots=True)
+class _Driven:
+    """A run that is being driven through this `Store` object."""
+
+    next_place: int
+    masks: Masks
+
+    def insert(self, db: sqlite3.Connection, entries: Sequence[Entry]) -> None:
+        """One statement, which is a transaction in itself."""
+        mask, rows = self.masks.put_on, enumerate(entries, self.next_place)
+        values = [value for at, (kind, data, packed) in rows for value in (at, kind, mask(data), mask(packed))]
+        db.execute("INSERT INTO log VALUES " + ", ".join(["(?, ?, ?, ?)"] * len(entries)), values)
+        self.next_place += len(entries)
 
 
 class Store:
@@ -49,8 +66,7 @@ class Store:
         self._mutex = threading.RLock()
         self._connection: sqlite3.Connection | None = None
         self._owner: owners.Owner | None = None
-        self._next_place: dict[str, int] = {}
-        """For each run that is being driven through this object."""
+        self._driven: dict[str, _Driven] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -65,7 +81,7 @@ class Store:
             if self._owner:
                 self._owner.resign()
             self._connection = self._owner = None
-            self._next_place.clear()
+            self._driven.clear()
 
     def runs(self, limit: int | None = None) -> list[Summary]:
         """The newest first."""
@@ -76,55 +92,67 @@ class Store:
             rows = db.execute(query, (-1 if limit is None else limit,)).fetchall()
             return [self.load(id) if owner else read_summary(summary) for id, owner, summary in rows]
 
-    def load(self, id: str) -> Run:
-        """A run as it stands, by its id or the start of it."""
+    def load(self, id: str, keys: Sequence[str] = ()) -> Run:
+        """A run as it stands, by its id or the start of it. Where it quotes one of `keys`, that is put back."""
+        masks = Masks(keys)
         with self._using(expecting=id) as db:
             number, _, owner, summary = self._find(db, id)
-            run = replay(read_summary(summary), _entries(db, number))
+            run = replay(read_summary(masks.take_off(summary)), _entries(db, number, masks))
             if owner:
                 run.status = "running" if self._is_driving(owner, run.id) else "crashed"
             return run
 
-    def create(self, run: Run, entries: Sequence[Entry]) -> None:
-        """Add a run, and be its driver until `release`."""
+    def create(self, run: Run, entries: Sequence[Entry], keys: Sequence[str] = ()) -> None:
+        """Add a run, and be its driver until `release`. None of `keys` is ever written."""
+        masks = Masks(keys)
         with self._using() as db:
             with _transaction(db):
-                row = run.id, self._name(), write_summary(run)
+                row = run.id, self._name(), masks.put_on(write_summary(run))
                 number = db.execute("INSERT INTO runs (id, owner, summary) VALUES (?, ?, ?)", row).lastrowid or 0
-                place = _insert(db, number * _PLACES, entries)
-            self._next_place[run.id] = place
+                driven = _Driven(number * _PLACES, masks)
+                driven.insert(db, entries)
+            self._driven[run.id] = driven
 
-    def claim(self, id: str) -> Run:
+    def claim(self, id: str, keys: Sequence[str] = ()) -> Run:
         """Load a run, and be its one driver until `release`."""
         with self._using(expecting=id) as db:
             with _transaction(db):
                 number, id, owner, _ = self._find(db, id)
                 if owner and self._is_driving(owner, id):
                     raise StoreError(f"Run {id} is already running. Wait for it to end, or stop its process.")
-                run = self.load(id)
+                run = self.load(id, keys)
                 if owner and owner != self._name():
                     owners.bury(self.path, owner)
                 db.execute("UPDATE runs SET owner = ? WHERE number = ?", (self._name(), number))
                 (last,) = db.execute("SELECT max(place) FROM log WHERE place < ?", ((number + 1) * _PLACES,)).fetchone()
-            self._next_place[id] = last + 1
+            self._driven[id] = _Driven(last + 1, Masks(keys))
             return run
 
     def append(self, id: str, entries: Sequence[Entry], *, to_disk: bool = False) -> None:
         """All or none. They outlive the process at once, and with `to_disk` a power cut too, as do all before them."""
         with self._using() as db:
-            if id not in self._next_place:
+            if id not in self._driven:
                 raise StoreError(f"The store {self.path} was closed during run {id}. Resume the run.")
             if to_disk:
                 db.execute("PRAGMA synchronous = FULL")
-            self._next_place[id] = _insert(db, self._next_place[id], entries)
+            self._driven[id].insert(db, entries)
             if to_disk:
                 db.execute("PRAGMA synchronous = NORMAL")
+
+    def describe(self, run: Run) -> None:
+        """Record the model and the `meta` that a claimed run goes on with, so that a crash cannot undo them."""
+        with self._using() as db:
+            if driven := self._driven.get(run.id):
+                db.execute(
+                    "UPDATE runs SET summary = ? WHERE id = ?", (driven.masks.put_on(write_summary(run)), run.id)
+                )
 
     def release(self, run: Run) -> None:
         """Record how the run ended, and let others drive it."""
         with self._using() as db:
-            if self._next_place.pop(run.id, None) is not None:
-                db.execute("UPDATE runs SET owner = NULL, summary = ? WHERE id = ?", (write_summary(run), run.id))
+            if driven := self._driven.pop(run.id, None):
+                summary = driven.masks.put_on(write_summary(run))
+                db.execute("UPDATE runs SET owner = NULL, summary = ? WHERE id = ?", (summary, run.id))
 
     def _name(self) -> str:
         self._owner = self._owner or owners.Owner(self.path)
@@ -132,7 +160,7 @@ class Store:
 
     def _is_driving(self, owner: str, id: str) -> bool:
         if self._owner and owner == self._owner.name:
-            return id in self._next_place
+            return id in self._driven
         return owners.is_alive(self.path, owner)
 
     def _find(self, db: sqlite3.Connection, id: str) -> tuple[int, str, str | None, bytes]:
@@ -155,7 +183,7 @@ class Store:
                 yield self._connection
             except AbreastError:
                 raise
-            except (sqlite3.Error, OSError, ValueError, LookupError, TypeError) as error:
+            except (sqlite3.Error, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
                 raise StoreError(f"The store {self.path} {_trouble(error)}") from error
 
     def _open(self) -> sqlite3.Connection:
@@ -213,20 +241,13 @@ def _transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
-def _insert(db: sqlite3.Connection, place: int, entries: Sequence[Entry]) -> int:
-    """One statement, which is a transaction in itself. Returns the next place."""
-    values = [value for at, entry in enumerate(entries, place) for value in (at, *entry)]
-    db.execute("INSERT INTO log VALUES " + ", ".join(["(?, ?, ?, ?)"] * len(entries)), values)
-    return place + len(entries)
-
-
-def _entries(db: sqlite3.Connection, number: int) -> list[Entry]:
+def _entries(db: sqlite3.Connection, number: int, masks: Masks) -> list[Entry]:
     query = "SELECT place, kind, data, messages FROM log WHERE place >= ? AND place < ? ORDER BY place"
     rows = db.execute(query, (number * _PLACES, (number + 1) * _PLACES)).fetchall()
     # A lost entry may be the only sign that a write began.
     if len(rows) < 2 or rows[-1][0] % _PLACES != len(rows) - 1:
         raise ValueError("entries of a run are missing")
-    return [row[1:] for row in rows]
+    return [(kind, masks.take_off(data), masks.take_off(packed)) for _, kind, data, packed in rows]
 
 
 def _trouble(error: Exception) -> str:

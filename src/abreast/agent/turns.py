@@ -27,7 +27,7 @@ async def ask(sitting: Sitting, forced: str | None) -> Reply:
     """Send the history, and run the reply's calls. Raises `ModelError` only if no side effect has run."""
     sitting.check()
     sitting.emit(TurnStarted(sitting.run.turn_count + 1))
-    return await _Recorder(sitting, None).play(sitting.send(sitting.prompt, sitting.max_output(), forced))
+    return await _Recorder(sitting, None).play(sitting.send(sitting.prompt, forced))
 
 
 async def finish(sitting: Sitting, step: Step) -> None:

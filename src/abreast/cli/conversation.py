@@ -2,9 +2,9 @@
 
 import argparse
 import asyncio
+import json
 import shlex
 import signal
-import sys
 from contextlib import suppress
 from typing import Any
 
@@ -13,14 +13,15 @@ from abreast.agent.limits import Limits
 from abreast.agent.model import Model
 from abreast.agent.run import Run
 from abreast.agent.store import Store
-from abreast.cli import output
+from abreast.cli import inputs, output
 from abreast.cli.output import Exit
 from abreast.cli.prompts import Person
-from abreast.cli.run_view import RunView
+from abreast.cli.run_view import RunView, undone
 from abreast.cli.screen import Screen, on_interrupt, person_is_there
 from abreast.cli.settings import Settings
 from abreast.cli.toolbox import open_dispatcher
-from abreast.core.errors import AbreastError
+from abreast.cli.turn_view import Outcome
+from abreast.core.errors import AbreastError, InputError
 from abreast.core.text import safe_text
 from abreast.fanout.delegate import delegation
 
@@ -47,31 +48,41 @@ def converse(
             limits=Limits(settings.max_turns, settings.max_tokens, settings.max_cost, settings.max_time),
             ask=person.clarify if person else None,
         )
-        run, signals = asyncio.run(_drive(agent, view, meta, message, run_id, follow_ups))
+        run, first, signals = asyncio.run(_drive(agent, view, meta, message, run_id, follow_ups))
+        left = undone(run.steps[first:])
         screen.end_line()
         if args.json:
             output.say_json(run.as_json())
         elif run.output and not (on_one_terminal and view.has_streamed):
             output.say(safe_text(str(run.output)))
-        view.close(run)
+        view.close(run, left)
         if run.status != "done":
             output.warn(_what_now(run, settings, store))
-    return _exit_status(run, view, signals)
+    return _exit_status(run, left, signals)
 
 
 async def _drive(
     agent: Agent, view: RunView, meta: dict[str, Any], message: str | None, run_id: str | None, follow_ups: bool
-) -> tuple[Run, list[int]]:
-    """Returns the run, and the signals that ended it."""
+) -> tuple[Run, int, list[int]]:
+    """Returns the run, the first step that this command answers for, and the signals that ended it."""
+    first = None
     while True:
         active = agent.start(message, resume=run_id, on_event=view, meta=meta)
         run, run_id = active.run, active.run.id
+        first = _first_step(run, message) if first is None else first
         # The run keeps the error, which is told at the end with the way to go on.
         with on_interrupt(active.stop) as signals, view.bars.shown(), suppress(AbreastError):
             await active
         goes_on = follow_ups and run.status in ("done", "stopped") and set(signals) <= {signal.SIGINT}
         if not (goes_on and (message := await _follow_up(view.screen, run))):
-            return run, signals
+            return run, first, signals
+
+
+def _first_step(run: Run, message: str | None) -> int:
+    """Going on with a task answers for all of it: after a crash, nobody has been told what was denied."""
+    if not run.steps or (message and not run.latest.unfinished):
+        return len(run.steps)
+    return max(at for at, step in enumerate(run.steps) if step.kind == "user")
 
 
 async def _follow_up(screen: Screen, run: Run) -> str | None:
@@ -92,16 +103,22 @@ def _what_now(run: Run, settings: Settings, store: Store) -> str:
     return cause
 
 
-def _exit_status(run: Run, view: RunView, signals: list[int]) -> int:
+def _exit_status(run: Run, left: list[Outcome], signals: list[int]) -> int:
     if run.status == "stopped":
         return 128 + signals[0] if signals else Exit.STOPPED
     if run.status in _LIMITS:
         return Exit.LIMIT
     if run.status != "done":
         return Exit.FAILED
-    return Exit.OK if all(call.effects.safe for call, _ in view.undone) else Exit.INCOMPLETE
+    return Exit.OK if all(call.effects.safe for call, _ in left) else Exit.INCOMPLETE
 
 
 def text_of(argument: str | None) -> str | None:
     """A task or message. `-` is standard input."""
-    return sys.stdin.buffer.read().decode("utf-8-sig", "replace") if argument == "-" else argument
+    if argument != "-":
+        return argument
+    data = inputs.read(argument)
+    try:
+        return data.decode(json.detect_encoding(data))  # UTF-8, or UTF-16 as PowerShell writes it.
+    except UnicodeDecodeError as error:
+        raise InputError(f"Standard input is not UTF-8 text (see byte {error.start:,}). Save it as UTF-8.") from None

@@ -11,7 +11,6 @@ from abreast.cli.settings import Settings, given_options
 from abreast.core.errors import InputError
 
 _KEY = "command_line"
-_SECRET = "(not stored)"
 _LIFTED = {"max_turns": "max_turns", "max_tokens": "max_tokens", "timeout": "max_time"}
 
 
@@ -29,11 +28,12 @@ def _plain(value: Any) -> Any:
 
 
 def _storable(base_url: str | None) -> str | None:
+    """A user or a query may be a key. A malformed URL is left for `Model` to refuse."""
     try:
         parts = urlsplit(base_url or "")
     except ValueError:
-        return _SECRET
-    return _SECRET if "@" in parts.netloc or parts.query else base_url
+        return None
+    return None if "@" in parts.netloc or parts.query else base_url
 
 
 def recall(args: argparse.Namespace, run: Run) -> None:
@@ -44,15 +44,17 @@ def recall(args: argparse.Namespace, run: Run) -> None:
     if (config := options.pop("config", None)) and not args.config:
         args.config = Path(config)
     for name, value in options.items():
-        if value != _SECRET and getattr(args, DEST_PREFIX + name, None) is None:
+        if getattr(args, DEST_PREFIX + name, None) is None:
             convert = SETTINGS[name].convert
             setattr(args, DEST_PREFIX + name, list(map(convert, value)) if SETTINGS[name].many else convert(value))
 
 
 def check_server(run: Run, settings: Settings) -> None:
     """A history that went to one server must not go to the provider's own just because the URL was left out."""
-    if run.meta.get(_KEY, {}).get("base_url") == _SECRET and not settings.base_url:
-        raise InputError(f"The base URL of run {run.id} may hold a key, so it was not stored. Pass --base-url again.")
+    if run.server and not settings.base_url:
+        raise InputError(
+            f"Run {run.id} used a server at {run.server}, whose URL was not stored. Pass --base-url again."
+        )
 
 
 def workspace_of(run: Run) -> Path | None:

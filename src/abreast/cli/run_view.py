@@ -17,8 +17,6 @@ class RunView:
 
     def __init__(self, screen: Screen, root: Path) -> None:
         self.bars = LiveBars(screen, root)
-        self.undone: list[Outcome] = []
-        """The calls that were denied or interrupted."""
         self.has_streamed = False
         self.screen = screen
         self._root = root
@@ -36,7 +34,6 @@ class RunView:
                 self.bars.reset()
             case TurnEnded(_, step) if step.calls:
                 self.bars.reset()
-                self.undone += undone(step)
                 if step.text.strip() and not screen.live:
                     screen.lines(safe_text(step.text).strip())
                 screen.lines(*turn_lines(step, self._root, screen.width, screen.color), "")
@@ -46,9 +43,9 @@ class RunView:
             case Compacted(before, after):
                 screen.remark(f"Compacted the history from about {before:,} tokens to {after:,}.")
 
-    def close(self, run: Run) -> None:
+    def close(self, run: Run, left: list[Outcome]) -> None:
         """The lines that end a command, on standard error."""
-        for line in undone_lines(self.undone, self._root):
+        for line in undone_lines(left, self._root):
             self.screen.remark(line, "denied")
         if run.turn_count:
             self.screen.remark(bill(run))
@@ -58,8 +55,15 @@ def turn_lines(step: Step, root: Path | None, width: int, color: bool) -> list[s
     return timeline(step.outcomes, waits_among(step.calls), root, width, color)
 
 
-def undone(step: Step) -> list[Outcome]:
-    return [(call, result) for call, result in step.outcomes if result.status in ("denied", "interrupted")]
+def undone(steps: list[Step]) -> list[Outcome]:
+    """The calls that were interrupted, and those that were denied and never made again with success."""
+    left: dict[tuple[str, str, str], Outcome] = {}
+    for call, result in (outcome for step in steps for outcome in step.outcomes):
+        if result.status in ("denied", "interrupted"):
+            left[result.status, call.name, repr(call.arguments)] = call, result
+        elif result.status == "ok" and left:
+            left.pop(("denied", call.name, repr(call.arguments)), None)
+    return list(left.values())
 
 
 def undone_lines(outcomes: list[Outcome], root: Path | None) -> list[str]:

@@ -84,6 +84,6 @@ def _story(run: Run) -> Iterator[str]:
             yield ""
     if run.output is not None and not isinstance(run.output, str):
         yield json.dumps(run.plain_output, indent=2) + "\n"
-    yield from undone_lines([outcome for step in run.turns for outcome in undone(step)], root)
+    yield from undone_lines(undone(run.steps), root)
     yield safe_line(bill(run))
     yield safe_line(f"On {run.model}; {run.explanation}. {run.error or ''}".strip())
