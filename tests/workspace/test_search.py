@@ -74,6 +74,27 @@ async def test_a_glob_may_be_absolute_and_a_dot_is_every_file(desk):
     assert [result.text for result in results] == ["src/a.py:1:hit", "src/a.py", "Makefile\nsrc/a.py"]
 
 
+@pytest.mark.parametrize(
+    ("glob", "names"),
+    [
+        ("app/[id]/page.tsx", ["app/[id]/page.tsx"]),
+        ("[id]", ["app/[id]/page.tsx"]),
+        ("[ab].py", ["src/a.py"]),
+        ("app", ["app/[id]/page.tsx"]),
+        ("./src/", ["src/a.py", "src/deep/c.md"]),
+        ("src/*", ["src/a.py"]),
+        ("*.py, *.md", ["src/a.py", "src/deep/c.md"]),
+        ("*.{py,md}", ["src/a.py", "src/deep/c.md"]),
+        ("!src", ["app/[id]/page.tsx"]),
+    ],
+)
+async def test_globs_as_models_write_them(desk, glob, names):
+    desk.files(dict.fromkeys(["app/[id]/page.tsx", "src/a.py", "src/deep/c.md"], "hit\n"))
+    lines, files = await desk.run(search("hit", glob=glob), search(glob, target="files"))
+    assert lines.text.splitlines() == [f"{name}:1:hit" for name in names]
+    assert files.text.splitlines() == names
+
+
 async def test_advice_fits_the_tool(desk):
     desk.files({"a.py": "a\nb\n"})
     lines, names = await desk.run(search("a\nb"), search(r".*\.py$", target="files"))

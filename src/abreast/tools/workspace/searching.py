@@ -6,6 +6,7 @@ import re
 import stat
 import subprocess
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -34,6 +35,8 @@ PARAMETERS = parameters(
 )
 
 _IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
+_EVERYTHING = ("", "*", "**", "**/*")
+_WILDCARD = re.compile(r"[*?{]")
 _MATCH = re.compile(r"\0(\d+):")
 _CONTEXT = re.compile(r"\0(\d+)-")
 
@@ -70,7 +73,7 @@ async def search_files(
     glob = glob.removeprefix(root.path + os.sep)
     if target == "files":
         pattern = "*" if pattern in ("", ".") else pattern.removeprefix(root.path + os.sep)
-        found = await search.names(pattern if re.search(r"[*?\[{]", pattern) else f"*{pattern}*", glob, int(limit))
+        found = await search.names(pattern, glob, int(limit))
     else:
         found = await search.content(pattern, glob, int(context), int(limit))
     if not found:
@@ -90,15 +93,18 @@ class _Search:
     async def names(self, pattern: str, glob: str, limit: int) -> str:
         names = await self._files()
         # A glob overrides the ignore files, so it only narrows the plain listing.
-        for wanted in {pattern, glob} - {"", "*", "**", "**/*"}:
-            names &= await self._files(_glob_option(wanted))
+        if pattern not in _EVERYTHING:
+            part_of_a_name = [] if re.search(r"^!|[*?\[{]", pattern) else _glob_options(f"*{pattern}*")
+            names &= await self._files([*_glob_options(pattern), *part_of_a_name])
+        if glob not in _EVERYTHING:
+            names &= await self._files(_glob_options(glob))
         listing = "\n".join(map(_shown, sorted(names)[:limit]))
         return listing + _cut_note(limit, len(names), "files")
 
     async def content(self, pattern: str, glob: str, context: int, limit: int) -> str:
         """Count in parallel, then print only the first files: fast, bounded, and the same on every run."""
         query = ["--with-filename", "--crlf", f"--regexp={pattern}"]
-        rows = await self._run([*query, "--count"], [self._start], glob and _glob_option(glob))
+        rows = await self._run([*query, "--count"], [self._start], _glob_options(glob) if glob else ())
         counts = {os.fsdecode(name): int(count) for name, count in re.findall(rb"([^\0]+)\0(\d+)\r?\n", rows)}
         names = sorted(counts.keys() & await self._files() if glob and counts else counts)
         if not names:
@@ -114,13 +120,13 @@ class _Search:
         note = _cut_note(limit, total, f"matching lines in {counted(len(names), 'file')}")
         return _first_matches(text.decode(errors="replace"), limit) + note
 
-    async def _files(self, glob_option: str = "") -> set[str]:
-        listing = await self._run(["--files"], [self._start], glob_option)
+    async def _files(self, globs: Sequence[str] = ()) -> set[str]:
+        listing = await self._run(["--files"], [self._start], globs)
         return set(os.fsdecode(listing).split("\0")[:-1])
 
-    async def _run(self, arguments: list[str], paths: list[str], glob_option: str = "") -> bytes:
+    async def _run(self, arguments: list[str], paths: list[str], globs: Sequence[str] = ()) -> bytes:
         # The later glob wins, so no glob of the model's brings .git back.
-        globs = [glob_option, "--glob=!.git"] if glob_option else ["--glob=!.git"]
+        globs = [*globs, "--glob=!.git"]
         command = [ripgrep(), "--no-config", "--hidden", "--null", *globs, *self._options, *arguments, "--", *paths]
         code, output, complaints = await _capture(command, self._folder)
         if code not in (0, 1):
@@ -150,10 +156,16 @@ async def _capture(command: list[str], folder: str) -> tuple[int, bytes, bytes]:
     return process.returncode, output, complaints
 
 
-def _glob_option(glob: str) -> str:
-    """The glob matches at any depth, so it works whether it starts at the workspace or at the searched folder."""
-    negation, glob = ("!", glob[1:]) if glob.startswith("!") else ("", glob)
-    return f"--glob={negation}**/{glob.removeprefix('./')}"
+def _glob_options(globs: str) -> list[str]:
+    """Each glob matches at any depth, so it works whether it starts at the workspace or at the searched folder."""
+    options = []
+    for glob in [globs] if "{" in globs else re.split(r",\s*(?=[*!])", globs):
+        negation = "!" if glob.startswith("!") else ""
+        glob = glob.removeprefix("!").removeprefix("./").rstrip("/")
+        endings = [""] if _WILDCARD.search(glob.rpartition("/")[2]) else ["", "/**"]  # It may name a folder.
+        spellings = {glob, re.sub(r"(?<!\\)\[", r"\\[", glob)}  # Web projects have paths such as app/[id]/page.tsx.
+        options += [f"--glob={negation}**/{spelling}{ending}" for spelling in spellings for ending in endings]
+    return options
 
 
 def _shown(path: str) -> str:
