@@ -178,8 +178,19 @@ def test_the_pace_spaces_requests_and_slows_once_for_one_burst():
     pace.back_off(now=8, sent_at=7, pause=0)
     assert pace.gap == 2 * gap
     for _ in range(200):
-        pace.ease()
-    assert pace.gap == 0
+        pace.ease(sent_at=7.5)
+    assert pace.gap == 2 * gap, "replies to earlier requests do not undo it"
+
+
+def test_the_pace_recovers_from_its_widest_gap_within_minutes():
+    pace, now = Pace(), 0
+    for now in range(20):
+        pace.back_off(now, sent_at=now, pause=0)
+    assert pace.gap == 30
+    while pace.gap:
+        now += pace.gap
+        pace.ease(sent_at=now)
+    assert now < 320
 
 
 async def test_one_429_pauses_every_branch_and_the_wait_is_not_their_time(fan, store, skip_ahead):

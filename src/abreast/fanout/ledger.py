@@ -10,7 +10,8 @@ from abreast.fanout.caps import Caps
 
 _FIRST_GAP = 0.05
 _WIDEST_GAP = 30.0
-_EASING = 0.97
+_EASING = 0.98
+_NARROWEST_GAP = 0.001
 _LOOK_AGAIN = 0.05
 
 Hold = tuple[int, float | None]
@@ -33,6 +34,8 @@ class Pace:
     next_at: float = 0.0
     gap: float = 0.0
     slowed_at: float = 0.0
+    streak: int = 0
+    """Replies to the requests sent since then."""
 
     def take(self, now: float, rate: float | None) -> float:
         """Take the next place and return 0, or return the seconds until there is one."""
@@ -45,11 +48,14 @@ class Pace:
     def back_off(self, now: float, sent_at: float, pause: float) -> None:
         if sent_at >= self.slowed_at:  # Requests that were in flight together are refused for one cause.
             self.gap = min(max(2 * self.gap, _FIRST_GAP), _WIDEST_GAP)
-            self.slowed_at = now
+            self.slowed_at, self.streak = now, 0
         self.next_at = max(self.next_at, now + max(pause, self.gap))
 
-    def ease(self) -> None:
-        self.gap = self.gap * _EASING if self.gap > _FIRST_GAP / 10 else 0.0
+    def ease(self, sent_at: float) -> None:
+        """Ever faster, so that a brief outage does not slow a job for long."""
+        if self.gap and sent_at >= self.slowed_at:  # An earlier request says nothing about the present gap.
+            self.streak += 1
+            self.gap = self.gap * _EASING**self.streak if self.gap > _NARROWEST_GAP else 0.0
 
 
 @dataclass(slots=True)

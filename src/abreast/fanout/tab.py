@@ -73,7 +73,8 @@ class Tab:
         self._is_open = False
         steps, self._steps_seen = run.steps[self._steps_seen :], len(run.steps)
         if replies := [step for step in steps if step.kind == "reply"]:
-            self._books.note(lambda ledger, now: ledger.pace.ease())
+            sent_at = self._sent_at
+            self._books.note(lambda ledger, now: ledger.pace.ease(sent_at))
         counted = [step for step in steps if step.usage.total_tokens]
         if counted or self._was_refused:
             usage = sum((step.usage for step in counted), Usage())
