@@ -136,8 +136,7 @@ def workers():
     if not postgres.programs():
         print("  Skipped: PostgreSQL is not installed.")
         return
-    with postgres.server() as server, model_server(WORKER_LATENCY) as (url, _), ExitStack() as stack:
-        store = f"{server}/postgres"
+    with postgres.server() as store, model_server(WORKER_LATENCY) as (url, _), ExitStack() as stack:
         model = Model("openai-chat:scripted", base_url=url)
         for count in (1, 2):
             words = ["worker", "--store", store, "--base-url", url, "--concurrency", str(WORKER_LANES)]

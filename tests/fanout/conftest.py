@@ -1,5 +1,4 @@
 import asyncio
-import itertools
 import json
 import os
 import subprocess
@@ -12,8 +11,6 @@ from abreast.fanout import Caps, Fanout
 from abreast.testing import ScriptedModel
 from tests.fanout import postgres
 from tests.fanout.support import PROMPT, TOOLS_FILE, Shop, model_at
-
-_databases = itertools.count()
 
 
 @pytest.fixture(scope="session")
@@ -28,10 +25,9 @@ def postgres_server():
 def postgres_url(postgres_server):
     import psycopg
 
-    name = f"jobs{next(_databases)}"
-    with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return f"{postgres_server}/{name}"
+    with psycopg.connect(postgres_server, autocommit=True) as connection:
+        connection.execute("DROP SCHEMA IF EXISTS public, dbos CASCADE; CREATE SCHEMA public")
+    return postgres_server
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -25,7 +25,7 @@ def free_port():
 
 @contextmanager
 def server():
-    """Yields the URL without a database's name."""
+    """Yields its URL."""
     user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
     with tempfile.TemporaryDirectory(prefix="abreast-postgres-", dir="/tmp") as folder:
 
@@ -40,6 +40,6 @@ def server():
         port = free_port()
         run("pg_ctl", "-w", "-l", f"{folder}/log", "-o", f"-h 127.0.0.1 -p {port} -k ''", "start")
         try:
-            yield f"postgresql://desk:{PASSWORD}@127.0.0.1:{port}"
+            yield f"postgresql://desk:{PASSWORD}@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "-w", "-m", "immediate", "stop")

@@ -40,13 +40,16 @@ def test_from_the_price_to_the_last_proposal(commands, stack):
     assert first["projection"]["items"] == 4
 
     down.clear()
+    attached = commands.json("fanout", "--attach", first["job"], status=3)
+    assert (len(attached["branches"]), attached["bill"]) == (4, first["bill"])
     out, _ = commands.run("fanout", "--rerun", first["job"], "--output", "rows.csv")
     assert "4 rows: 4 ok, 0 partial, 0 aborted." in out
     assert "on 9 requests" in out
     with open(commands.folder / "rows.csv", encoding="utf-8-sig") as file:
         assert [row["id"] for row in csv.DictReader(file)] == ["001", "002", "003", "004"]
 
-    assert "4 proposals: 2 ready, 2 held." in commands.run("apply", first["job"], "--list")[0]
+    out, _ = commands.run("apply", first["job"], "--list")
+    assert ("4 proposals: 2 ready, 2 held." in out, "a higher --ceiling" in out) == (True, True)
     assert commands.refunds() == []
     applied = commands.json("apply", first["job"], status=3)
     assert [proposal["state"] for proposal in applied["proposals"]] == ["applied", "applied", "held", "held"]
@@ -68,6 +71,10 @@ def test_bad_input_is_one_line_before_any_request(commands, more, cause):
         out, err = commands.run(*commands.launch(server, 2), *more, status=1)
     assert (out, len(err.splitlines()), server.requests) == ("", 1, [])
     assert cause in err
+
+
+def test_attaching_does_not_pretend_to_change_a_cap(commands):
+    assert "Leave out --max-cost" in commands.run("fanout", "--attach", "abc", "--max-cost", 1, status=1)[1]
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
@@ -109,7 +116,7 @@ def test_three_workers_on_postgres_survive_kills_of_a_worker_the_launcher_and_th
         return job.state
 
     wait_for(lambda: len(pids) == 6 and len(state().crew) == 3)
-    launcher = commands.start("fanout", "--rerun", id)
+    launcher = commands.start("fanout", "--attach", id)
     wait_for(
         lambda: len(state().crew) == 4 and all(m.running == [] for m in job.state.crew.values() if not m.is_worker)
     )

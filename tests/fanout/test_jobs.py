@@ -9,7 +9,6 @@ from abreast.agent import Store, StoreError
 from abreast.core.calls import Usage
 from abreast.core.errors import InputError
 from abreast.fanout import Fanout, Job
-from abreast.fanout.branch import Runner
 from abreast.fanout.shift import Shift
 from abreast.fanout.state import MAX_TAKEOVERS
 from abreast.testing import Fail, Say, Use
@@ -96,9 +95,9 @@ async def test_a_silent_process_loses_its_item_and_its_late_row(fan, store):
 async def test_members_of_a_job_share_one_rate(fan, store):
     fanout, theirs, ours = fan(lambda _: report(), store=store, rate=600, concurrency=4), [], []
     with fanout.submit(orders(12), PROMPT) as job, Job.open(job.id, store) as same:
-        runner = Runner(fanout.model, fanout.dispatcher, fanout.caps)
+        kit = fanout.model, fanout.dispatcher
         await asyncio.gather(
-            Shift(job, runner, on_row=ours.append).run(2), Shift(same, runner, on_row=theirs.append).run(2)
+            Shift(job, *kit, on_row=ours.append).run(2), Shift(same, *kit, on_row=theirs.append).run(2)
         )
     assert sorted(row.number for row in ours + theirs) == list(range(1, 13))
     assert job.seconds >= 1.1
@@ -155,6 +154,25 @@ async def test_a_cost_cap_holds_over_a_rerun_of_a_job_that_had_no_price(fan, usa
         assert 0.05 < job.bill.cost + job.bill.uncounted_cost <= 0.06
         assert job.bill.cost == pytest.approx(job.counts["ok"] * (0.0018 if usage.total_tokens else 0))
         assert 4 < job.counts["ok"] < 60
+
+
+async def test_whoever_works_on_a_job_keeps_to_its_caps(fan):
+    with fan([], max_total_tokens=5000).submit(orders(30), PROMPT) as job:
+        await fan(lambda _: Say(calls=[report()], usage=Usage(400, 100))).work(job)
+    assert 0 < job.bill.usage.total_tokens <= 5000
+
+
+async def test_a_rerun_from_elsewhere_brings_its_caps_to_the_first_launcher(fan, stack, tmp_path):
+    gate = threading.Event()
+    first = fan(lambda _: Say(calls=[report()], usage=Usage(400, 100), delay=gate.wait), concurrency=1)
+    stack.callback(gate.set)
+    with first.submit(orders(100), PROMPT) as job, Job.open(job.id, tmp_path / "jobs.db") as same:
+        working = asyncio.create_task(first.work(job))
+        await until(lambda: first.server.requests)
+        fan([], max_total_tokens=40_000).reopen(same)
+        gate.set()
+        await working
+    assert (job.state.unfinished, 0 < job.bill.usage.total_tokens <= 40_000) == (0, True)
 
 
 def test_a_rerun_is_quoted_for_aborted_and_unfinished_items_alike(fan):

@@ -73,3 +73,5 @@ def _show(proposals: "list[Proposal]", command: str) -> None:
         output.say(f"To apply those that are ready: {command}")
     if "held" in counts:
         output.say(f"To decide on those that are held: {command} --approve IDS --reject IDS")
+    if any(proposal.is_past_ceiling for proposal in proposals):
+        output.say("Approval does not lift a ceiling. Only a higher --ceiling does.")

@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--output", "-o", type=options.path, metavar="FILE", help="write the rows to a .csv or .jsonl file")
     add("--rerun", metavar="JOB", help="in place of ITEMS: run only a job's aborted and unfinished rows")
     mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--attach", metavar="JOB", help="in place of ITEMS: see a job to its end as it is, and give its rows")
     mode("--dry-run", action="store_true", help="check everything, give the most it can cost, and spend nothing")
     mode("--sample", type=options.count, metavar="N", help="run N items, and project the cost and time of all")
     mode("--detach", action="store_true", help="store the job for `abreast worker`, and leave")

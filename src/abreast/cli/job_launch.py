@@ -14,7 +14,7 @@ from abreast.cli import job_view, output
 from abreast.cli.job_options import is_url, meta_for, model_of, settings_for, tools_of, vouch_for
 from abreast.cli.output import Exit
 from abreast.cli.screen import Screen, on_interrupt
-from abreast.cli.settings import Settings, load_settings
+from abreast.cli.settings import Settings, given_options, load_settings
 from abreast.core.errors import InputError
 from abreast.core.text import counted, safe_line
 from abreast.fanout.caps import Caps
@@ -28,12 +28,16 @@ from abreast.fanout.rows import STATUSES, Row
 
 _REDRAW_EVERY = 0.2
 _LOG_EVERY = 10.0
+_JOB_OPTIONS = ("rerun", "ceiling", "lease", "price", "system")
 
 
 async def launch(args: argparse.Namespace) -> int:
     _check(args)
     settings = load_settings(args)
-    earlier = Job.open(args.rerun, settings.store) if args.rerun else None
+    earlier = Job.open(id, settings.store) if (id := args.rerun or args.attach) else None
+    if earlier and args.attach and earlier.state.ended is not None:
+        with earlier:
+            return _report(args, earlier, settings, [])
     settings, recalled = settings_for(args, earlier) if earlier else (settings, None)
     meta, screen = meta_for(args, settings, recalled), Screen()
     with tools_of(settings, meta) as dispatcher:
@@ -51,15 +55,16 @@ async def launch(args: argparse.Namespace) -> int:
         )
         if args.dry_run:
             return _dry_run(args, fanout, earlier, settings.store)
-        vouch_for(meta, settings.store)
-        if job := earlier:
-            fanout.reopen(job)
-        else:
-            job = fanout.submit(args.items, args.prompt, sample=args.sample, encoding=args.encoding)
+        if not args.attach:
+            vouch_for(meta, fanout.model.spec, settings.store)
+        job = earlier or fanout.submit(args.items, args.prompt, sample=args.sample, encoding=args.encoding)
         with job:
-            at_most = quote(job.state.unfinished, fanout.caps, fanout.model.price)
+            if args.rerun:
+                fanout.reopen(job)
+            at_most = quote(job.state.unfinished, job.spec.caps, fanout.model.price)
             screen.lines(f"Job {job.id}. {job_view.quote_line(at_most)}", *_proposing(fanout))
             if args.detach:
+                screen.lines(f"For its rows: {job_view.command(settings.store, 'fanout', '--attach', job.id)}")
                 job_view.say_branches([], job=job.id) if args.json else output.say(job.id)
                 return Exit.OK
             signals = await _work(fanout, job, screen)
@@ -67,12 +72,17 @@ async def launch(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> None:
-    if args.rerun and (args.items or args.prompt or args.sample):
-        raise InputError("--rerun takes the items and the prompt from its job. Leave out ITEMS, --prompt and --sample.")
-    if not args.rerun and (args.items is None or args.prompt is None):
-        raise InputError("Give ITEMS and --prompt TEMPLATE, or --rerun JOB.")
+    if args.rerun or args.attach:
+        if args.items or args.prompt or args.sample:
+            raise InputError("A job has its own items and prompt. Leave out ITEMS, --prompt and --sample.")
+    elif args.items is None or args.prompt is None:
+        raise InputError("Give ITEMS and --prompt TEMPLATE, or --rerun JOB, or --attach JOB.")
+    given = vars(args) | given_options(args)
+    changes = [name for name in (*_JOB_OPTIONS, *(field.name for field in fields(Caps))) if given.get(name)]
+    if args.attach and changes:
+        raise InputError(f"--attach leaves a job as it is. Leave out --{changes[0].replace('_', '-')}, or rerun it.")
     if args.output and args.detach:
-        raise InputError("--detach leaves before there are rows. Give --output later, with --rerun JOB.")
+        raise InputError("--detach leaves before there are rows. Give --output later, with --attach JOB.")
     if args.output:
         check_destination(args.output)
         with suppress(OSError):
@@ -127,7 +137,7 @@ async def _work(fanout: Fanout, job: Job, screen: Screen) -> list[int]:
 
 def _report(args: argparse.Namespace, job: Job, settings: Settings, signals: list[int]) -> int:
     def rows() -> Iterator[Row]:
-        return (row for row in job.rows() if row.reason != NOT_SAMPLED)
+        return (row for row in job.rows() if not args.sample or row.reason != NOT_SAMPLED)
 
     if args.output:  # First, in case the reader of standard output has gone.
         write_rows(job, args.output)

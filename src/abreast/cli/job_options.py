@@ -39,18 +39,20 @@ def meta_for(args: argparse.Namespace, settings: Settings, earlier: dict[str, An
     return remember(args, settings) | {_BUILTINS: builtins if earlier is None else earlier[_BUILTINS]}
 
 
-def vouch_for(meta: dict[str, Any], store: str | None) -> None:
+def vouch_for(meta: dict[str, Any], model: str, store: str | None) -> None:
     """Record that this user chose these options, so that their later commands may take them from a shared store."""
     if is_url(store):
         with suppress(OSError):  # Those commands then ask for the options.
-            (voucher := _voucher(meta)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (voucher := _voucher(meta, model)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             voucher.touch()
 
 
-def _voucher(meta: dict[str, Any]) -> Path:
+def _voucher(meta: dict[str, Any], model: str) -> Path:
+    """The model is part of it, since its format decides which key goes to the base URL."""
     from hashlib import sha256
 
-    return config_folder() / "trusted" / f"job-{sha256(json.dumps(meta, sort_keys=True).encode()).hexdigest()}"
+    seal = sha256(json.dumps([meta, model], sort_keys=True).encode()).hexdigest()
+    return config_folder() / "trusted" / f"job-{seal}"
 
 
 def is_url(store: str | None) -> bool:
@@ -64,7 +66,8 @@ def settings_for(args: argparse.Namespace, job: "Job") -> tuple[Settings, dict[s
 
     meta = {_BUILTINS: False} | job.spec.meta
     # Options name programs to run and a server to send keys to, and others can write to a shared store.
-    if is_url(load_settings(args).store) and not (args.trust_jobs or _voucher(job.spec.meta).exists()):
+    is_trusted = args.trust_jobs or _voucher(job.spec.meta, job.spec.model).exists()
+    if is_url(load_settings(args).store) and not is_trusted:
         meta = {_BUILTINS: "workspace" in given_options(args)}
     recall(args, Run(job.id, job.spec.prompt, job.spec.model, meta=meta))
     return load_settings(args), meta

@@ -39,7 +39,7 @@ async def main(args: argparse.Namespace) -> int:
             yield model_of(settings, job), dispatcher
 
     rows: list[Row] = []
-    on_row = (lambda job, row: rows.append(row)) if args.json else None
+    on_row = rows.append if args.json else None
     worker = Worker(load_settings(args).store, equip, capacity=args.concurrency, say=output.warn, on_row=on_row)
     working = asyncio.create_task(worker.run(until_idle=args.until_idle))
     with on_interrupt(working.cancel):

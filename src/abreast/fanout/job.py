@@ -172,6 +172,7 @@ class Job:
             state.counts["aborted"] = state.cursor = state.model_failures = 0
             state.started, state.ended, state.closed, state.halted = now, None, None, False
             state.again, state.takeovers, state.owner = [], {}, None
+            state.round += 1
 
     def revise(self, spec: Spec) -> None:
         """Inside `changing`."""

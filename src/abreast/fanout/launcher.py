@@ -99,8 +99,11 @@ class Fanout:
             ceiling.check(self.dispatcher.tools, spec.columns)
 
     async def work(self, job: Job, on_row: OnRow | None = None) -> Job:
-        """Run a job's unfinished items, or while workers do, wait. `on_row` hears of each row made here."""
-        await Shift(job, self._runner, on_row=on_row).run(job.spec.caps.concurrency)
+        """Run a job's unfinished items under its caps, or while workers do, wait. `on_row` hears of rows made here."""
+        job.refresh()
+        while job.state.ended is None:  # A rerun from elsewhere ends the shift, and may bring other caps.
+            await Shift(job, self.model, self.dispatcher, on_row=on_row).run(job.spec.caps.concurrency)
+            job.refresh()
         return job
 
     async def run(self, items: Source, prompt: str, *, on_row: OnRow | None = None) -> Job:

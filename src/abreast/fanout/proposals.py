@@ -32,6 +32,7 @@ class Proposal:
     """Why it is held, or the result of its call."""
     item: Any = field(default=None, repr=False)
     row_status: RowStatus = "ok"
+    is_past_ceiling: bool = False
 
     def __str__(self) -> str:
         return call_text(self.tool, self.arguments)
@@ -72,6 +73,7 @@ def review(
             proposal.hold(why)
         if proposal.state == "ready" and (why := totals.excess(proposal)):
             proposal.hold(why)
+            proposal.is_past_ceiling = True
         if proposal.state == "ready":
             totals.count(proposal)
         earlier.append(proposal)

@@ -10,6 +10,8 @@ from functools import partial
 from typing import Any
 
 from abreast.agent.failures import ModelError
+from abreast.agent.model import Model
+from abreast.dispatch.dispatcher import Dispatcher
 from abreast.fanout.branch import Branch, Runner
 from abreast.fanout.clerk import Clerk
 from abreast.fanout.job import Job
@@ -28,17 +30,25 @@ class Shift:
     """A launcher's shift stands back while any worker is on the job, and steps in when none is."""
 
     def __init__(
-        self, job: Job, runner: Runner, *, name: str = "", is_worker: bool = False, on_row: OnRow | None = None
+        self,
+        job: Job,
+        model: Model,
+        dispatcher: Dispatcher,
+        *,
+        name: str = "",
+        is_worker: bool = False,
+        on_row: OnRow | None = None,
     ) -> None:
+        self._runner = Runner(model, dispatcher, job.spec.caps, job.spec.system)
+        job.spec.check(self._runner)
         self.job = job
         self.name = name + os.urandom(6).hex()
         self.over = asyncio.Event()
-        """Set when the job has ended, or this shift is leaving."""
-        self._runner = runner
+        """Set when the round has ended, or this shift is leaving."""
         self._is_worker = is_worker
         self._on_row = on_row
         self._template = Template(job.spec.prompt)
-        self._round = job.state.started
+        self._round = job.state.round
         self._clerk = Clerk(job, self._observe)
         self._branches: dict[Branch, int] = {}
         self._keys = itertools.count()
@@ -83,7 +93,7 @@ class Shift:
         self._beaten = asyncio.Event()
 
     def _observe(self, state: JobState) -> None:
-        if state.ended is not None or (self._is_worker and state.started != self._round):
+        if state.ended is not None or state.round != self._round:
             self.over.set()
         for branch, number in self._branches.items():
             if not state.holds(self.name, number):

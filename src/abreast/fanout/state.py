@@ -28,6 +28,7 @@ class JobState:
     total: int
     started: float
     """When this round began. A rerun is a new round."""
+    round: int = 1
     ended: float | None = None
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(STATUSES, 0))
     cursor: int = 0

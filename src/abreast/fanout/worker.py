@@ -11,11 +11,9 @@ from abreast.agent.model import Model
 from abreast.core.errors import AbreastError
 from abreast.dispatch.dispatcher import Dispatcher
 from abreast.dispatch.threads import in_thread
-from abreast.fanout.branch import Runner
 from abreast.fanout.database import Location, open_database
 from abreast.fanout.job import Job
-from abreast.fanout.rows import Row
-from abreast.fanout.shift import Shift
+from abreast.fanout.shift import OnRow, Shift
 from abreast.fanout.state import JobState
 
 T = TypeVar("T")
@@ -44,7 +42,7 @@ class Worker:
         *,
         capacity: int,
         say: Callable[[str], None],
-        on_row: Callable[[Job, Row], object] | None = None,
+        on_row: OnRow | None = None,
     ) -> None:
         self._store = store
         self._database = open_database(store)
@@ -110,9 +108,9 @@ class Worker:
                 job = stack.enter_context(await _off_loop(partial(Job.open, id, self._store)))
                 if not job.spec.for_workers:
                     return self._passed_over.add(id)
-                runner = await _off_loop(partial(self._runner, job, stack))
-                on_row = partial(self._on_row, job) if self._on_row else None
-                shift = self._shifts[id] = Shift(job, runner, name=self._name, is_worker=True, on_row=on_row)
+                model, dispatcher = await _off_loop(partial(stack.enter_context, self._equip(job)))
+                make = partial(Shift, job, model, dispatcher, name=self._name, is_worker=True, on_row=self._on_row)
+                shift = self._shifts[id] = await _off_loop(make)
                 stack.callback(self._shifts.pop, id)
                 self._complaints.pop(id, None)
                 self._say(f"Working on job {id}.")
@@ -121,12 +119,6 @@ class Worker:
             self._complain(id, f"Cannot work on job {id}. {error}")
             await asyncio.sleep(_RETRY_AFTER)
         return None
-
-    def _runner(self, job: Job, stack: ExitStack) -> Runner:
-        model, dispatcher = stack.enter_context(self._equip(job))
-        runner = Runner(model, dispatcher, job.spec.caps, job.spec.system)
-        job.spec.check(runner)
-        return runner
 
     def _complain(self, about: str, complaint: str) -> None:
         if self._complaints.get(about) != complaint:
