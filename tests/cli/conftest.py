@@ -1,7 +1,6 @@
 import json
 import os
 import select
-import signal
 import subprocess
 import sys
 import time
@@ -116,14 +115,6 @@ class Terminal:
         while self._read():
             pass
         return self.process.wait(60)
-
-
-@pytest.fixture(autouse=True)
-def interruptible():
-    """A shell starts its background jobs with Ctrl-C ignored, and the command under test would inherit that."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def test_a_timeline_fits_its_width(rows, width):
 def test_bars_are_drawn_to_scale():
     bars = [Bar(0, "a", "ok", 0, 1), Bar(1, "b", "ok", 0, 3), Bar(2, "c", "error", 3, 4), Bar(3, "d", "skipped", 4, 4)]
     assert [(line.count("·"), line.count("■")) for line in draw(bars)] == [(0, 10), (0, 30), (30, 10), (39, 0)]
-    assert summary(bars) == "4 calls in 4.00 s; one by one 5.00 s (1.2x)"
+    assert summary(bars) == "4 calls in 4.00 s; one by one up to 5.00 s (1.2x)"
 
 
 def test_only_paths_inside_the_workspace_are_shortened():

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from abreast import Dispatcher, Result
-from abreast.core.errors import ProviderError
+from abreast.core.errors import InputError, ProviderError
 from abreast.core.events import CallFinished, CallStarted, Replied, TextDelta
 from tests.dispatch.support import call_chunk, chunk, reply, spans, statuses, stream
 from tests.dispatch.virtual_time import on_virtual_time
@@ -127,3 +127,8 @@ def test_plan_says_what_waits_for_what(shop):
     assert [[wait.position for wait in item.waits] for item in planned] == [[], [], [0], [0, 1, 2], [0, 3]]
     assert planned[2].waits[0].reason == "both touch orders/1"
     assert shop.ran == []
+
+
+def test_a_plan_with_too_many_waits_is_refused(shop):
+    with pytest.raises(InputError, match="5,000,000 waits"):
+        Dispatcher(shop.tools).plan(reply(*[ADD] * 3163))

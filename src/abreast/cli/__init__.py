@@ -77,9 +77,9 @@ def _run(argv: list[str]) -> int:
         parser.error(f"Unexpected argument {unknown[0]!r}.{hint}")
     status = command.main(args)
     if hasattr(status, "__await__"):
-        import asyncio
+        from abreast.cli import loop
 
-        status = asyncio.run(status)
+        status = loop.run(status)
     return status or Exit.OK
 
 

@@ -23,8 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    import asyncio
-
+    from abreast.cli import loop
     from abreast.cli.settings import load_settings
     from abreast.gateway import gateway, serve_http, serve_stdio
     from abreast.gateway.transports import TOKEN_VARIABLE, check_address
@@ -50,9 +49,9 @@ def main(args: argparse.Namespace) -> None:
 
         if stdin:
             announce("stdio")
-            asyncio.run(serve_stdio(server, stdin, output.stdout()))
+            loop.run(serve_stdio(server, stdin, output.stdout()))
         else:
-            asyncio.run(serve_http(server, args.port, host, token=token, on_ready=announce))
+            loop.run(serve_http(server, args.port, host, token=token, on_ready=announce))
 
 
 @contextmanager

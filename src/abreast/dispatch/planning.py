@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 
 from abreast.core.calls import Call
 from abreast.core.effects import READS_ANYTHING, UNDECLARED
-from abreast.core.errors import ToolError
+from abreast.core.errors import InputError, ToolError
 from abreast.dispatch.admission import admit
 from abreast.dispatch.batches import Step
 from abreast.dispatch.chains import Link
 from abreast.dispatch.ordering import Ordering
 from abreast.dispatch.toolbox import Toolbox
 from abreast.dispatch.waits import Wait
+
+MAX_WAITS = 5_000_000
+"""A plan names every earlier conflict of every call, so calls on one resource make it grow with their square."""
 
 
 @dataclass(slots=True)
@@ -36,7 +39,14 @@ def plan(steps: list[Step], toolbox: Toolbox, can_ask: bool, allowed: Collection
             call.ask = admitted.ask(can_ask, allowed)
             call.problem = admitted.refusal.text if admitted.refusal else None
         ordering.add(call)
-    return [Planned(s.call, _with_sources(ordering.waits(s.call.position), s.call, s.link)) for s in steps]
+    planned, listed = [], 0
+    for step in steps:
+        waits = _with_sources(ordering.waits(step.call.position), step.call, step.link)
+        planned.append(Planned(step.call, waits))
+        listed += len(waits)
+        if listed > MAX_WAITS:
+            raise InputError(f"The plan would list over {MAX_WAITS:,} waits. Plan fewer calls at once.")
+    return planned
 
 
 def _with_sources(waits: list[Wait], call: Call, link: Link | None) -> list[Wait]:

@@ -78,14 +78,17 @@ def _track(bar: Bar, span: float, width: int, color: bool) -> str:
 
 
 def summary(bars: Sequence[Bar]) -> str:
-    """The time from the first start to the last end, against the sum of the calls' own times."""
+    """The time from the first start to the last end, against the sum of the calls' own times.
+
+    The sum is an upper bound: calls that compete for the CPU each take longer side by side.
+    """
     ran = [bar for bar in bars if _ran(bar)]
     if not ran:
         return f"{counted(len(bars), 'call')}, none run"
     took = max(bar.finished for bar in ran) - min(bar.started for bar in ran)
     total = math.fsum(bar.finished - bar.started for bar in ran)
     line = f"{counted(len(bars), 'call')} in {seconds(took)}"
-    return f"{line}; one by one {seconds(total)} ({total / took:.1f}x)" if total > took * 1.05 > 0 else line
+    return f"{line}; one by one up to {seconds(total)} ({total / took:.1f}x)" if total > took * 1.05 > 0 else line
 
 
 def seconds(value: float) -> str:
