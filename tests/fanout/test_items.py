@@ -30,6 +30,7 @@ def read(path, content, prompt="{id}", encoding=None):
         "id;note\r007;wet, très\r1e3;\r",
         "id\tnote\n007\twet, très\n1e3\t\n",
         '```csv\nid,note\n007,"wet, très"\n1e3,\n```\n',
+        'Flooded orders\nSaved in May\nid,note\n007,"wet, très"\n1e3,\n',
         "sep=;\nid;note\n007;wet, très\n1e3;\n",
         "Flooded orders;;\n;;\nid;note;\n007;wet, très;\n;;\n\n1e3;;\n;;\n",
         'Flooded orders\n\n id , note\n007, "wet, très"\n id , note\n1e3,\n',
@@ -50,6 +51,9 @@ def test_a_one_column_file_keeps_its_first_line_as_the_header(tmp_path):
 
 def test_no_item_is_taken_for_a_header_or_for_totals(tmp_path):
     assert read(tmp_path / "files.txt", "a.py\n\nb.py\n", "Review {item}") == ["a.py", "b.py"]
+    for lines in (["Read a, then b", "Read c, then d"], ["a,b.py", "c.py", 'say "hi']):
+        assert read(tmp_path / "tasks.txt", "\n".join(lines), "Do {item}") == lines
+    assert read(tmp_path / "piped", "id,kind\n1,a\n", "Do {item}") == [{"id": "1", "kind": "a"}]
     assert read(tmp_path / "a.csv", "id\nname\nid\nTotal\n") == [{"id": "name"}, {"id": "id"}, {"id": "Total"}]
     assert len(read(tmp_path / "a.csv", "id,staff\nTotal,5\nShell,3\n")) == 2
     assert len(read(tmp_path / "a.csv", "id,country\nShell,UK\nTotal,France\n")) == 2
