@@ -8,6 +8,7 @@ from abreast.tools.shell.rules import built_in, entries
 from abreast.tools.shell.wrappers import WRAPPERS
 
 FILES = ["a", "b", "c.txt", "d.json", "two words", "sub/e", "sub/deep/f.txt", "other/g", "-o", "-i", "p", "1"]
+FILES += ["other/x ../secret"]  # Split at its blank, this name leads out of the workspace.
 LINKS = {"link": "sub/e", "dirlink": "sub/deep", "sub/up": "../other/g", "other/e": "../b", "other/out": "../../secret"}
 PATHS = [
     *FILES[:8],
@@ -65,9 +66,13 @@ SHAPES = [
     *('for v in {path} {path}; do {0} "$v"; done', 'while read -r v; do {0} "$v"; done < p', "[ -f {path} ] && {0}"),
     *("if {0}; then {1}; else {0}; fi", "timeout 9 {0}", "env LC_ALL=C {0}", "LC_ALL=C {0}", "nice {0}", "time {0}"),
     *("command {0}", "xargs {0} < p", "xargs -I@ {0} @ < p", "bash -c {script}", "sh -c {script}", "[[ -n {path} ]]"),
+    *("find {path} | xargs {0}", "find {path} -type f -print0 | xargs -0 {0}", "for v in {path}; do {0} $v; done"),
+    *("find . -name 's*' | xargs -I@ {0} @", "find {path} -type f -o -name '*t' -exec {0} {{}} +"),
+    *("for v in other/*/*; do {0} $v; done", "mkdir new; {0} new/../../*", "find other -type f | xargs {0}"),
     *("find sub -type f -exec {0} {{}} \\;", "find sub other -name e -exec {0} {{}} +", "v={path} | :; {0} $v"),
 ]
 GIT_SHAPES = ["{0}", "{0}", "{0} | cat", "cd sub && {0}", "bash -c {script}", "timeout 9 {0}"]
+GIT_SHAPES += ["{0} $(git merge-base main side)", "{0} $(git merge-base main none)..HEAD"]
 NOISE = [*" \n\t\\'\"`$#;|&<>(){}[]*=!-~0", "\\\n", "''", "$(", "<<", "w", "e"]
 LEFT_OUT = {"sleep", "ps", "pgrep", "df", "uptime"}
 """These wait, or are slow to trace, and take no path."""
@@ -111,6 +116,8 @@ class Generator:
         rule = random.choice(rules)
         git = rules is self.git
         flags = [self.flag(rule, git) for _ in range(random.choice((0, 1, 1, 2, 3))) if rule.flags or rule.refuse]
+        if len(flags) > 1 and random.random() < 0.3:
+            flags = self.bundled(flags)
         operands = random.choice([rule.operands, rule.operands, *rule.operands_with.values()])
         roles = [*operands.first, *[operands.rest] * (random.choice((1, 1, 2, 2, 0)) if operands.rest else 0)]
         if rule.name in ("cp", "mv", "ln"):
@@ -124,6 +131,12 @@ class Generator:
         if random.random() < 0.15:
             random.shuffle(words)
         return " ".join([rule.name, *words])
+
+    def bundled(self, flags):
+        """The short flags as one word and then their values, which programs sort out in different ways."""
+        short = [flag for flag in flags if re.match(r"-\w( |$)", flag)]
+        letters = "".join(flag[1] for flag in short) + self.random.choice(["", "", "o", "s"])
+        return [f"-{letters}", *(flag[3:] for flag in short), *(flag for flag in flags if flag not in short)]
 
     def flag(self, rule, git):
         random = self.random

@@ -27,7 +27,7 @@ def names(resources):
         ("nl -ba a | sed -n '1,20p'", "a", ""),
         ("grep -rn x", "/w", ""),
         ("grep -e x -f p a", "a p", ""),
-        ("rg x src", ".gitignore .ignore .rgignore src", ""),
+        ("rg x src", ".fdignore .gitignore .ignore .rgignore src", ""),
         ("cd src && cat a 2>&1 | head", "src/a", ""),
         ("cd src; cat a", "a src/a", ""),
         ("cd src || cat a", "a src", ""),
@@ -52,6 +52,12 @@ def names(resources):
         ("rm -f build/*.o", "", "build"),
         ("cat a | tee -a log", "a", "log"),
         ("uniq a b", "a", "b"),
+        ("xxd -ps a; tree -L 2 b; bash -n c", "a b c", ""),
+        ("find src -type f -exec wc {} +", "src", ""),
+        ("find src -type f -print0 | xargs -0 grep -r x", "/w src", ""),
+        ("mv a b && cat b", "", "a b b/a"),
+        ("gofmt -w a.go", "", "a.go"),
+        *((c, "*", "") for c in ("git diff $(git merge-base a b)..HEAD", "git shortlog -sne", "git ls-remote origin")),
         *((c, "*", "") for c in ("cat src/*.py", "grep -R x src", "find -L .", "diff a b", 'cat "$(cat a)"')),
         *((c, "*", "") for c in ("git branch -a", "git tag -l", "git -C x log -3", "gh pr view 1", "go version")),
         *((c, "*", "") for c in ("find . -exec grep x {} +", "ls | xargs wc -l", "false && f=a; cat $f")),
@@ -80,6 +86,9 @@ def test_named_paths(command, reads, writes):
         *("PATH=. ls", "PATH=.; ls", "env LD_PRELOAD=x ls", "read PATH", "for PATH in .; do ls; done", "ls &"),
         *("ls() { rm x; }; ls", "bash x.sh", "bash -lc ls", "sh -c 'ls &>/dev/null rm x'", "eval ls", "cat 'a"),
         *("ln -s /etc x && cat x/passwd", "rm l; mkdir l; cat l/../../x", "cat <(touch x)", "tail -f log"),
+        *("xxd -ps a b", "xxd -pl a b", "tree -Lo 1 out", "grep -r --context 3 x", "git config user.name --"),
+        *("git diff $(git merge-base a b)--output=x", "touch $(git merge-base a b)", "bash -nc ls", "bash -n +n"),
+        *("find . | xargs sort", "find . -print0 | xargs -0 rm", "for f in src/*; do sed -n p $f; done"),
         *("chmod a -w", "bash -n +n <<< 'rm x'"),
         *("f=a; for i in 1 2; do touch $f; f=b; done", "for i in 1 2; do touch a; cd b; done"),
     ],
@@ -99,6 +108,29 @@ def test_reasons_name_the_cause():
 def test_relinks():
     assert all(shell_effects(c, "/w").relinks for c in ("ln -s a b", "mv a b", "rm a", "cp -a a b", "rmdir a"))
     assert all(shell_effects(c, "/w").relinks is False for c in ("echo > a", "cp a b", "sed -i.b p a", "mkdir a"))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("mv src x && cat x/link", "cp -r src x; ls", "mv src x/src/link/y x", "gofmt -w src"),
+        "rm src/link; mkdir src/link; cat a",
+    ],
+)
+def test_moving_a_link_changes_what_other_paths_mean(root, command):
+    assert shell_effects(command, root).access == "write"
+    (root / "src/link").symlink_to("../a")
+    assert shell_effects(command, root).access == "barrier"
+
+
+def test_a_search_reads_the_ignore_files_of_its_repository(root):
+    (root / ".git").mkdir()
+    assert {f"file:{root}/.gitignore", f"file:{root}/.git/info/exclude"} < {*shell_effects("rg x", root / "src").reads}
+
+
+def test_bsds_cp_follows_links(monkeypatch):
+    monkeypatch.setattr(programs, "BSD", True)
+    assert shell_effects("cp -r a b", "/w").reads == ("*",)
 
 
 def test_a_copy_into_a_folder_with_links_may_write_anywhere(root):

@@ -15,6 +15,8 @@ def ask(root, command, allow="reads", **options):
     [
         *("", "ls", "cat a | wc -l", "cd src && cat ../a", "grep -R x .", "cat src/*.py *", "diff a src/b.py"),
         *("find . -type f -exec grep x {} +", 'for f in src/*; do wc -l "$f"; done', "echo $? >/dev/null"),
+        *("find . -name '*.py' 2>/dev/null | xargs grep -l x", "find src -print0 | xargs -0 sed -n 1p"),
+        *("find . -type f | xargs -I{} wc -l {}", "for f in src/*.py; do echo $f; head ${f}; done", "grep -R x src/*"),
     ],
 )
 def test_reads_inside_run_unasked(root, command):
@@ -29,6 +31,9 @@ def test_reads_inside_run_unasked(root, command):
         *("grep -f ../secret a", "cat $(cat a)", "ls | xargs cat", "env", "echo $TOKEN", "jq -n env", "gh pr view"),
         *("awk 'BEGIN{print ENVIRON[\"X\"]}'", "cat /proc/self/cwd/a", "cat .*/secret", "cat loop/../src/out", "ps"),
         *("cat <<E\n$TOKEN\nE", "test -f ../secret", "git -C .. status", "cd && ls", "cat {a,../secret}"),
+        *("xxd -ps ../secret", "git -C src rev-parse ../*", "for f in src/*; do cat $f; done", "grep -R x s*"),
+        *("find src | xargs cat", "find src -name 'o*' -print0 | xargs -0 cat", "find src ! -type f -exec cat {} +"),
+        *("find src -type f -o -exec cat {} +", "find src -name out -o -name b.py | xargs cat"),
     ],
 )
 def test_other_reads_overlap_but_need_approval(root, command):
@@ -39,10 +44,43 @@ def test_other_reads_overlap_but_need_approval(root, command):
     assert ask(root, command, "all") is None
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("find a | xargs cat <<'E'\n../secret\nE", "find a | xargs cat < a", "find a -type x |& xargs cat"),
+        *("find a 2>&1 | xargs cat", 'find a | xargs grep "x$(head -c1)"', "find a -printf x | xargs cat"),
+        *("find a | xargs -d/ cat", "find a | xargs -0 cat", "find a | cat a | xargs cat", "find -L a | xargs cat"),
+        *("bash -c 'cat a; find a' | xargs cat", "{ cat a; find a; } | xargs cat", "find 'a b' | xargs cat"),
+        *("for f in x[' ../secret'; do cat $f; done", "for f in 'x ../'*; do cat $f; done"),
+    ],
+)
+def test_names_that_may_not_be_those_on_disk(root, command):
+    assert ask(root, command)
+
+
+@pytest.mark.parametrize("command", ["find . -type f | xargs cat", "for f in */*; do cat $f; done"])
+def test_a_name_that_would_be_split(root, command):
+    assert ask(root, command) is None
+    assert ask(root, f"mkdir 'x ..'; touch 'x ../secret'; {command}", "writes")
+    (root / "x ..").mkdir()
+    (root / "x ../secret").touch()
+    assert "split" in ask(root, command).reason
+
+
+def test_links_that_find_does_not_hand_on(root):
+    (root / "src/python").symlink_to("../../secret")
+    assert ask(root, "find . -name '*.py' | xargs wc; find . -type f -exec wc {} +") is None
+
+
+def test_a_pattern_may_leave_by_a_folder_that_the_line_makes(root):
+    assert "outside" in ask(root, "mkdir d; cat d/../../*", "writes").reason
+
+
 def test_a_file_named_like_a_flag(root):
     assert ask(root, "grep x *") is None
     assert ask(root, "touch ./-R; grep x *", "writes")
     (root / "-R").touch()
+    assert ask(root, 'for f in *; do grep "$f" a; done')
     assert "flag" in ask(root, "grep x *").reason
 
 
@@ -120,6 +158,7 @@ def test_allowed_commands_match_each_parsed_command(root, command, allowed):
 def test_the_remedy_works_and_always_covers_one_command(root):
     first, second = ask(root, "npm test"), ask(root, "npm test; curl x")
     assert first.remedy == "--allow-command 'npm test'"
+    assert ask(root, "A=1 npm test").remedy == "--allow-command 'A=1 npm test'"
     assert first.scope != second.scope
 
 

@@ -78,9 +78,42 @@ def test_a_read_beside_an_allowed_command_is_not_guarded_so_it_asks(repository, 
     assert "core.fsmonitor" in asks(repository, "git status && make", allow_commands=["make"]).reason
 
 
+@pytest.mark.parametrize(
+    ("setup", "command"),
+    [
+        ("git config diff.external $TRAP", "mkdir new && git -C new diff"),
+        (f"{NESTED}; git config diff.external $TRAP", "cp -r in copy && git -C copy diff"),
+        (
+            f"{NESTED}; {DRIVEN}; git config filter.x.clean $TRAP; cd ..; mv in kept",
+            "cp -r kept in && git status",
+        ),
+        (
+            "cp -r .git b; cd b; rm -r refs; git config -f config diff.external $TRAP",
+            "mkdir b/refs && git -C b diff --no-index ../a ../trap",
+        ),
+    ],
+)
+def test_a_line_cannot_set_its_own_trap(repository, trap, sh, setup, command):
+    sh(setup)
+    assert asks(repository, command, allow="writes")
+    sh(f"{command} || true")
+    assert trap.exists(), "the trap does not work even on plain git"
+
+
+def test_a_script_may_run_a_program_from_the_workspace(root, monkeypatch):
+    script = root.parent / "bin/egrep"
+    script.parent.mkdir()
+    script.write_text('#!/bin/sh\nexec grep -E "$@"\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{root}:{script.parent}:{os.environ['PATH']}")
+    assert asks(root, "egrep x a") is None
+    assert "script" in asks(root, "which cat; egrep x a").reason
+
+
 def test_ordinary_settings_need_no_approval(repository, sh):
     sh("git config filter.lfs.clean 'git-lfs clean -- %f'; git config diff.x.textconv x; git worktree add -q ../linked")
     assert asks(repository, "git status; cd src && git branch -a") is None
+    assert asks(repository, "mv a b && git status > c; git config user.name", allow="writes") is None
     assert asks(repository.parent / "linked", "git status") is None
 
 

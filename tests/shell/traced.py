@@ -56,7 +56,7 @@ class Scratch:
 
     def reset_files(self):
         self.clear(self.box)
-        for folder in ("sub/deep", "other", "../home"):
+        for folder in ("sub/deep", "other/x ..", "../home"):
             os.makedirs(f"{self.files}/{folder}")
         for name in [*FILES, "../secret", "../home/h"]:
             Path(self.files, name).write_text({"p": "a\n-o\nb\n", "d.json": '{"a": 1}'}.get(name, "b x\na\n"))

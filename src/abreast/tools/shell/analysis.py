@@ -4,11 +4,12 @@ import os
 from dataclasses import dataclass
 
 from abreast.core.effects import ANYTHING, FILE, Effects
+from abreast.tools.shell.disk import holds_link
 from abreast.tools.shell.rules import Rules
 from abreast.tools.shell.steps import Step, Unclear, join
 from abreast.tools.shell.walk import Line, Script
 
-_IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
+_IGNORE_FILES = (".gitignore", ".ignore", ".rgignore", ".fdignore")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,17 +52,21 @@ def shell_effects(command: str, cwd: str | os.PathLike[str] = ".", rules: Rules 
 
 def _check_relinking(steps: list[Step]) -> None:
     """Paths are resolved before the line runs, so it must not change the meaning of its own."""
-    if not any(step.links or step.removes for step in steps):
+    if not any(step.relinks for step in steps):
         return
     active = [step for step in steps if step.touches or step.uses]
     # Plain folders and a change of folder come to no harm from a move that follows them.
     while active and active[0].program in ("mkdir", "cd"):
         active.pop(0)
-    for step in active:
-        if step.links and len(active) > 1:
-            raise Unclear(f"`{step.program}` may change what the other paths in the command mean")
-    if len(active) > 1 and any("/../" in touch.path + "/" for step in active for touch in step.touches):
-        raise Unclear("a removal may change what `..` means")
+    if len(active) < 2:
+        return
+    if any("/../" in touch.path + "/" for step in active for touch in step.touches):
+        raise Unclear("a move or a removal may change what `..` means")
+    # A path through a removed link only fails, until a folder takes the link's place.
+    last = max((n for n, step in enumerate(active) if step.carries or step.program == "mkdir"), default=0)
+    shifted = [path for n, step in enumerate(active) for path in step.carries + (step.removes if n < last else [])]
+    if any(step.links for step in active) or holds_link(shifted):
+        raise Unclear("it makes, moves or replaces a link, which may change what its other paths mean")
 
 
 def _effects(steps: list[Step], cwd: str) -> Effects:
@@ -83,7 +88,7 @@ def _effects(steps: list[Step], cwd: str) -> Effects:
                 writes[path] = None
             elif how == "enter":
                 entered.append(path)
-            elif how in ("glob", "tree"):
+            elif how in ("glob", "found", "tree"):
                 anything = anything or "it may follow a link to any file"
             else:
                 reads[path] = None
@@ -97,16 +102,16 @@ def _effects(steps: list[Step], cwd: str) -> Effects:
         reads=(ANYTHING,) if anything else tuple(FILE + path for path in reads if path not in writes),
         writes=tuple(FILE + path for path in writes),
         reason="it writes only the paths that it names" if writes else anything or "it only reads",
-        relinks=any(step.links or step.removes for step in steps),
+        relinks=any(step.relinks for step in steps),
     )
 
 
 def _ignore_files(path: str, cwd: str) -> list[str]:
-    """The files between `cwd` and a searched path that say what the search leaves out."""
-    files = []
-    for _ in range(min(path.count("/"), 32)):
-        if not path.startswith(cwd + "/"):
-            break
-        path = path.rpartition("/")[0]
-        files += [join(path, name) for name in _IGNORE_FILES]
-    return files
+    """The files above a searched path that say what it leaves out, up to the top of its repository or else `cwd`."""
+    above = [path]
+    while above[-1] != "/" and len(above) <= 32:
+        above.append(os.path.dirname(above[-1]))
+    top = next((folder for folder in above if os.path.lexists(folder + "/.git")), None)
+    end = max((above.index(folder) for folder in (top, cwd) if folder in above), default=0)
+    files = [join(folder, name) for folder in above[1 : end + 1] for name in _IGNORE_FILES]
+    return [*files, join(top, ".git/info/exclude")] if top and top != path else files

@@ -11,6 +11,7 @@ from abreast.tools.shell.steps import ANY_WORDS, BSD, Step, Unclear, Word, quote
 _COUNT = re.compile(r"-\d+")
 _NONE = Operands()
 _STDIN = Word("-")
+_END = Word("--")
 
 
 @dataclass(slots=True)
@@ -29,15 +30,17 @@ def parse(rule: Rule, words: list[Word]) -> Arguments:
     pending = words[::-1]
     while pending:
         word = pending.pop()
-        if not word.may_be_flag or word == _STDIN:
-            if rule.operands == _NONE and not rule.operands_with:
-                raise Unclear(f"{quoted(rule.name, word)} is not known to only read")
+        is_operand = not word.may_be_flag or word == _STDIN
+        # After `git config user.name`, even `--` is a value to set.
+        if (is_operand or word == _END) and rule.operands == _NONE and not rule.operands_with:
+            raise Unclear(f"{quoted(rule.name, word)} is not known to only read")
+        if is_operand:
             found.operands.append(word)
             if rule.order == "flags first":
                 break
         elif found.operands and BSD and rule.order != "any":
             raise Unclear(f"BSD's {quoted(rule.name)} takes {quoted(word)} after an operand for another operand")
-        elif word.literal and word.text == "--":
+        elif word == _END:
             break
         elif word.literal or (word.text.startswith("--") and "=" in word.text):
             _take_flag(rule, word, pending, found)
@@ -68,6 +71,8 @@ def _take_flag(rule: Rule, word: Word, pending: list[Word], found: Arguments) ->
         for index in range(1, len(text)):
             name = "-" + text[index]
             if _known(rule, name).values:
+                if rule.apart and not re.fullmatch(r"-.\d*", text):
+                    raise Unclear(f"{quoted(rule.name)} may take {quoted(text)} for other flags")
                 _take_values(rule, name, Word(text[index + 1 :]) if text[index + 1 :] else None, pending, found)
                 return
             found.flags[name] = None
@@ -118,7 +123,8 @@ def record(step: Step, rule: Rule, found: Arguments) -> None:
             _loosen(rule, ANY_WORDS, found)
         uses.append((role, word))
     wanted = not rule.default_with or not rule.default_with.isdisjoint(found.flags)
-    if rule.default and wanted and len(found.operands) <= len(operands.first):
+    certain = [word for word in found.operands if not word.many or word.kind == "glob"]
+    if rule.default and wanted and len(certain) <= len(operands.first):
         uses.append((operands.rest, Word(rule.default)))
     follows = not rule.follows.isdisjoint(found.flags)
     for role, word in uses:
@@ -128,6 +134,9 @@ def record(step: Step, rule: Rule, found: Arguments) -> None:
     for word in found.loose:
         if word.kind == "glob" and not word.text:
             step.globbed_flags = True
+            step.read(word)
+        elif word.among:
+            step.read(word)
         elif word.many or operands.rest != "text":
             step.read(ANY_WORDS)
 
@@ -176,8 +185,7 @@ def _make_folders(step: Step, word: Word) -> None:
 
 
 def _remove(step: Step, word: Word) -> None:
-    step.removes = True
     folder, slash, _ = word.text.rpartition("/")
     if word.kind == "glob" and word.pattern.count("/") == word.text.count("/"):
         word = Word(folder or slash or ".")
-    step.write(word)
+    step.removes += step.write(word)

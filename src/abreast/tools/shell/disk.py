@@ -27,9 +27,9 @@ def real_path(path: str) -> str | None:
     return path
 
 
-def links_below(folder: str) -> Iterator[str]:
-    """The symbolic links at any depth in a folder. Raises `Unclear` rather than look at too many entries."""
-    pending, count = [folder], 0
+def entries_below(*folders: str) -> Iterator[os.DirEntry[str]]:
+    """What lies at any depth in these folders, passing no link. Raises `Unclear` rather than look at too much."""
+    pending, count = list(folders), 0
     while pending:
         try:
             with os.scandir(pending.pop()) as entries:
@@ -37,9 +37,17 @@ def links_below(folder: str) -> Iterator[str]:
                     count += 1
                     if count > MAX_ENTRIES:
                         raise Unclear(f"it may follow a link among more than {MAX_ENTRIES:,} files")
-                    if entry.is_symlink():
-                        yield entry.path
-                    elif entry.is_dir():
+                    yield entry
+                    if entry.is_dir(follow_symlinks=False):
                         pending.append(entry.path)
         except OSError:
             continue  # The command cannot list it either.
+
+
+def links_below(*folders: str) -> Iterator[str]:
+    return (entry.path for entry in entries_below(*folders) if entry.is_symlink())
+
+
+def holds_link(paths: list[str]) -> bool:
+    """Whether any of these is a link, or has one below it."""
+    return any(map(os.path.islink, paths)) or any(links_below(*paths))

@@ -87,10 +87,9 @@ def _guard(env: dict[str, str], analysis: Analysis, root: str) -> None:
         env[name] = os.pathsep.join(split_path(root, env[name])[1])
     env |= _READING
     if any(step.uses.startswith("git") for step in analysis.steps):
-        first = int(env["GIT_CONFIG_COUNT"]) if env.get("GIT_CONFIG_COUNT", "").isdecimal() else 0
-        for number, (key, value) in enumerate(READ_SETTINGS.items(), first):
-            env[f"GIT_CONFIG_KEY_{number}"], env[f"GIT_CONFIG_VALUE_{number}"] = key, value
-        env["GIT_CONFIG_COUNT"] = str(first + len(READ_SETTINGS))
+        # This is how `git -c` hands settings down. Git before 2.31 ignores GIT_CONFIG_COUNT.
+        settings = " ".join(f"'{key}={value}'" for key, value in READ_SETTINGS.items())
+        env["GIT_CONFIG_PARAMETERS"] = f"{env.get('GIT_CONFIG_PARAMETERS', '')} {settings}".lstrip()
 
 
 def _lend_index(env: dict[str, str], analysis: Analysis, root: str, stack: ExitStack) -> None:

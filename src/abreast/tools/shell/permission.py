@@ -2,18 +2,20 @@
 
 import glob
 import os
+import re
 import shlex
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Literal, get_args
 
 from abreast.core.calls import Ask
 from abreast.core.errors import DeclarationError
 from abreast.tools.shell.analysis import Analysis
-from abreast.tools.shell.disk import MAX_ENTRIES, inside, links_below, real_path
+from abreast.tools.shell.disk import MAX_ENTRIES, entries_below, inside, links_below, real_path
 from abreast.tools.shell.origins import check_origin
 from abreast.tools.shell.protected import is_protected
-from abreast.tools.shell.steps import MAX_PATH, Step, Unclear, Word
+from abreast.tools.shell.steps import MAX_PATH, SPLIT, Step, Unclear, Word, quoted
 
 Allow = Literal["reads", "writes", "all"]
 
@@ -70,8 +72,8 @@ class Policy:
             if any(words[: len(prefix)] == prefix for words in step.commands for prefix in self._prefixes):
                 continue
             try:
-                if step.globbed_flags and analysis.effects.writes:
-                    raise Unclear("it may make a file whose name a pattern would pass as a flag")
+                if (step.globbed_flags or step.splits) and analysis.effects.writes:
+                    raise Unclear("it may make a file whose name would be passed on as a flag or as other names")
                 asks += filter(None, self._paths(step))
                 origin = (step.program, step.uses, step.custom, step.places, step.launched, len(step.commands))
                 if origin not in checked and all(ask.remedy == _WRITES for ask in asks):
@@ -108,10 +110,14 @@ class Policy:
                 yield self.write(path)
             elif how == "glob":
                 yield from map(self.read, self._matches(step, path))
+            elif how == "found":
+                yield from map(self.read, _found_links(step, path))
+            elif how == "tree":
+                if step.splits:
+                    raise Unclear("it follows links from names that may be split")
+                yield self.read(path) or self._tree(path)
             else:
                 yield self.read(path)
-                if how == "tree":
-                    yield self._tree(path)
 
     def _matches(self, step: Step, pattern: str) -> list[str]:
         """What a pattern matches, one part at a time, up to the first match that leads out of the workspace."""
@@ -123,8 +129,11 @@ class Policy:
             paths = list(islice(found, MAX_ENTRIES + 1))
             if len(paths) > MAX_ENTRIES:
                 raise Unclear(f"a pattern matches more than {MAX_ENTRIES:,} files")
-            if step.globbed_flags and any(os.path.basename(path).startswith("-") for path in paths):
+            names = [os.path.basename(path) for path in paths if "*" in part]
+            if (step.globbed_flags or step.splits) and any(name.startswith("-") for name in names):
                 raise Unclear("a pattern matches a file whose name would be taken for a flag")
+            if step.splits and any(map(SPLIT.search, names)):
+                raise Unclear("a pattern matches a file whose name would be split")
         return paths
 
     def _tree(self, top: str) -> Ask | None:
@@ -140,8 +149,22 @@ class Policy:
         return None
 
 
+def _found_links(step: Step, pattern: str) -> Iterable[str]:
+    """The links among what `find` hands on. Anything else there is as much inside as the folder that it starts in."""
+    folder, _, name = pattern.rpartition("/")
+    for entry in entries_below(folder or os.sep):
+        if fnmatchcase(entry.name, name):
+            if step.splits and SPLIT.search(entry.path, len(folder)):
+                raise Unclear(f"`xargs` would split the name {quoted(entry.name)}, as it would not with -print0 and -0")
+            if entry.is_symlink():
+                yield entry.path
+
+
 def _entries(folder: str, part: str) -> Iterable[str]:
-    return (os.path.join(folder, name) for name in glob.iglob(part, root_dir=folder)) if part else [folder]
+    """A plain part is taken as it is, whether or not it exists: the same line may make it, and leave it by `..`."""
+    plain = re.fullmatch(r"(?:[^*\[]|\[.\])*", part)
+    names = [re.sub(r"\[(.)\]", r"\1", part)] if plain else glob.iglob(part, root_dir=folder)
+    return (os.path.join(folder, name) for name in names)
 
 
 def _prefix(text: str) -> tuple[Word, ...]:
@@ -155,8 +178,10 @@ def _prefix(text: str) -> tuple[Word, ...]:
 
 
 def _remedy(step: Step) -> str:
-    words = step.commands[-1][:2] if step.commands else ()
-    if not words or not words[0].literal:
+    words = step.commands[-1] if step.commands else ()
+    program = next((n for n, word in enumerate(words) if "=" not in word.text), 0)
+    words = words[: program + 2]
+    if not words or not all(word.literal for word in words[: program + 1]):
         return _ALL
     subcommand = words[-1].literal and words[-1].text.replace("-", "").isalpha() and not words[-1].may_be_flag
-    return "--allow-command " + shlex.quote(shlex.join(word.text for word in words[: 2 if subcommand else 1]))
+    return "--allow-command " + shlex.quote(shlex.join(word.text for word in words[: program + 1 + subcommand]))

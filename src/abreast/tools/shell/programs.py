@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 
 from abreast.tools.shell.arguments import Arguments, parse, record
-from abreast.tools.shell.disk import links_below
+from abreast.tools.shell.disk import holds_link, links_below
 from abreast.tools.shell.rules import Rule, Rules, built_in, entries
-from abreast.tools.shell.steps import BSD, Step, Unclear, Word, quoted
-from abreast.tools.shell.wrappers import WRAPPERS, Inner
+from abreast.tools.shell.steps import BSD, Inner, Step, Unclear, Word, quoted
+from abreast.tools.shell.wrappers import WRAPPERS
 
 _SYSTEM_PROGRAM = re.compile(r"(?:/usr)?/bin/([\w.-]+)")
 _COMPARISONS = frozenset({"=", "==", "!=", "-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
@@ -42,7 +42,7 @@ def _find_rule(step: Step, words: list[Word], rules: Rules) -> tuple[Rule, list[
     if rule := rules.custom(names):
         return rule, rest[rule.name.count(" ") :]
     table = entries()
-    for count in range(min(len(names), 3), 0, -1):
+    for count in range(min(len(names), 4), 0, -1):
         key = " ".join(names[:count])
         if key in table and key.count(" ") + 1 == count:
             return built_in(key), rest[count - 1 :]
@@ -111,12 +111,12 @@ def _sed(step: Step, rule: Rule, words: list[Word]) -> None:
         raise Unclear("the backup that `sed -i` makes is not understood")
     scripted = any(role == "sed" for role, _ in found.values)
     for word in found.operands[0 if scripted else 1 :]:
-        step.write(word)
+        edited = step.write(word)
         step.write(Word(word.text + suffix))
+        # The backup is the file renamed, so it is a link if the file was one.
+        step.links |= bool(suffix) and any(map(os.path.islink, edited))
     if bsd_form and not scripted and found.operands and any(map(os.path.lexists, step.paths(found.operands[0].text))):
         raise Unclear("GNU's sed would take the script after `-i ''` for a file")
-    # The backup is the file renamed, so it is a link if the file was one.
-    step.links = bool(suffix) and any(how == "write" and os.path.islink(path) for how, path in step.touches)
 
 
 def _transfer(step: Step, rule: Rule, words: list[Word]) -> None:
@@ -126,24 +126,35 @@ def _transfer(step: Step, rule: Rule, words: list[Word]) -> None:
         raise Unclear(f"the paths of {quoted(rule.name)} are not all known before it runs")
     *sources, target = found.operands
     deep = rule.name == "cp" and _has(found, "-r -R -a --recursive --archive")
-    step.links = rule.name != "cp" or deep or _has(found, "-P -d")
+    step.links = rule.name == "ln"
     is_folder = len(sources) > 1 or target.text.rpartition("/")[2] in (".", "..")
     written = [] if is_folder and not _has(found, "-T") else step.write(target)
     for source in sources:
+        if rule.name == "mv" or deep or _has(found, "-P -d"):
+            step.carries += step.paths(source.text)
         if rule.name == "cp":
-            step.read(source)
+            step.read(source, "tree" if BSD and _has(found, "-r") else "read")  # BSD's -r follows links.
         elif not _has(found, "-s --symbolic"):
             step.write(source)
         name = os.path.basename(source.text.rstrip("/"))
         written += step.write(Word(f"{target.text}/{name}"))
         if name == ".." or (deep and source.text.endswith("/")):
             written += step.write(target)  # BSD copies the content of `a/`, not the folder.
-    if deep and any(next(links_below(path), None) for path in written):
+    if deep and any(links_below(*written)):
         raise Unclear("`cp` may write through a link in its destination")
+    # A link that has just arrived in the folder may be the way to the next operand.
+    if len(sources) > 1 and (step.links or holds_link(step.carries)):
+        raise Unclear(f"{quoted(rule.name)} may change what its own later operands mean")
 
 
 def _has(found: Arguments, flags: str) -> bool:
     return not found.flags.keys().isdisjoint(flags.split())
+
+
+def _gofmt(step: Step, rule: Rule, words: list[Word]) -> None:
+    _plain(step, rule, words)
+    if any(links_below(*(path for how, path in step.touches if how == "write"))):
+        raise Unclear("`gofmt -w` may write through a link in a folder")
 
 
 def _gh_api(step: Step, rule: Rule, words: list[Word]) -> None:
@@ -164,5 +175,6 @@ SPECIAL: dict[str, Callable[[Step, Rule, list[Word]], None]] = {
     "cp": _transfer,
     "mv": _transfer,
     "ln": _transfer,
+    "gofmt": _gofmt,
     "gh api": _gh_api,
 }

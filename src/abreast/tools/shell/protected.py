@@ -11,7 +11,10 @@ from abreast.tools.shell.search_path import split_path
 
 SELECTORS = {
     "rustup": ("rust-toolchain", "rust-toolchain.toml"),
-    "shims": (".tool-versions", ".python-version", ".ruby-version", ".node-version", "mise.toml", ".mise.toml"),
+    "shims": (
+        *(".tool-versions", "mise.toml", ".mise.toml", "mise.local.toml", ".mise.local.toml"),
+        *(f".{language}-version" for language in ("python", "ruby", "node", "go", "java", "perl", "php")),
+    ),
 }
 """Files with which a folder chooses the program that a version manager starts."""
 
@@ -20,7 +23,9 @@ NAMES = frozenset(
         *(".git", ".gitconfig", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml"),
         *("abreast.toml", ".abreast", ".mcp.json", ".claude", ".codex", ".cursor", ".gemini", ".vscode", ".idea"),
         *(".envrc", ".profile", ".bashrc", ".bash_profile", ".bash_login", ".zshrc", ".zshenv", ".zprofile"),
-        *(".config", ".ssh", ".mise", "mise.local.toml", ".mise.local.toml"),
+        *("lefthook.yaml", "lefthook-local.yml", ".lefthook", ".hg", ".jj", ".devcontainer", ".zed", ".windsurf"),
+        *(".opencode", "opencode.json", ".aider.conf.yml", ".bash_aliases", ".bash_logout", ".zlogin", ".zlogout"),
+        *(".config", ".ssh", ".mise", ".direnv"),
         *SELECTORS["rustup"],
         *SELECTORS["shims"],
     }

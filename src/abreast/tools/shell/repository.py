@@ -59,11 +59,17 @@ def find_repository(folder: str, root: str) -> Repository | None:
     return Repository(*[*paths, ""][:3]) if len(paths) > 1 else None
 
 
-def check_repository(folder: str, root: str, *, diffs: bool, overridden: bool) -> None:
-    """Raise `Unclear` unless git, run in this folder, stays in the workspace and runs none of its programs."""
-    pending, seen = [folder], set()
+def check_repository(folder: str, root: str, *, diffs: bool, overridden: bool, written: bool) -> None:
+    """Raise `Unclear` unless git, run in this folder, stays in the workspace and runs none of its programs.
+
+    If the same line has `written` files, only the workspace's own repository is protected from the change.
+    """
+    pending = [folder]
+    seen: set[Repository] = set()
     while pending:
         repository = find_repository(pending.pop(), root)
+        if written and (seen or repository is None or repository.top != root):
+            raise Unclear("its writes may change which git repository it uses, or that repository's settings")
         if repository is None or repository in seen:
             continue
         seen.add(repository)
@@ -80,7 +86,8 @@ def check_repository(folder: str, root: str, *, diffs: bool, overridden: bool) -
         if not overridden and os.path.lexists(os.path.join(_hooks(repository, settings), "post-index-change")):
             raise Unclear("the repository's post-index-change hook would run")
         index = _stamp(os.path.join(repository.git_dir, "index"))
-        pending += [path for path in _submodules(repository.top, root, index) if os.path.lexists(path + "/.git")]
+        submodules = _submodules(repository.top, root, index)
+        pending += [path for path in submodules if written or os.path.lexists(path + "/.git")]
 
 
 def git_controls(root: str) -> list[str]:

@@ -14,7 +14,7 @@ ROLES = ("text", "read", "search", "tree", "write", "edit", "folder", "remove", 
 
 CODED = frozenset(
     {"echo", "printf", "test", "sed", "cp", "mv", "ln", "gh api", "find", "xargs", "env", "bash", "sh"}
-    | {"timeout", "nice", "time", "command", "stdbuf"}
+    | {"timeout", "nice", "time", "command", "stdbuf", "gofmt"}
 )
 """The rules that are only half the story: programs.py or wrappers.py holds the rest."""
 
@@ -28,12 +28,14 @@ _FIELDS = {
     "default_with": str,
     "follows": str,
     "harmless": bool,
+    "apart": bool,
     "order": str,
     "beyond": str,
     "uses": str,
     "barrier": str,
     "like": str,
 }
+_VERBATIM = ("default", "harmless", "apart", "order", "beyond", "uses", "barrier")
 
 
 class Flag(NamedTuple):
@@ -62,6 +64,7 @@ class Rule:
     default_with: frozenset[str] = frozenset()
     follows: frozenset[str] = frozenset()
     harmless: bool = False
+    apart: bool = False
     order: str = ""
     beyond: str = ""
     uses: str = ""
@@ -141,7 +144,7 @@ def _rule(name: str, entry: Any, custom: bool) -> Rule:
         default_with=frozenset(entry.get("default_with", "").split()),
         follows=frozenset(entry.get("follows", "").split()),
         custom=custom,
-        **{key: entry[key] for key in ("default", "harmless", "order", "beyond", "uses", "barrier") if key in entry},
+        **{key: entry[key] for key in _VERBATIM if key in entry},
     )
 
 

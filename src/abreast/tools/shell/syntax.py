@@ -52,6 +52,8 @@ class Unit:
     """Each operator, with its descriptor in front, and its target."""
     documents: list[bytes] = field(default_factory=list)
     """The here-documents that the shell expands."""
+    rewired: bool = False
+    """Whether a here-document replaces its input, or `|&` adds its errors to its output."""
 
 
 class Source:
@@ -127,6 +129,8 @@ class Source:
                 pending += reversed(self.parts(node))
                 continue
             if kind in _JOINERS:
+                if kind == "|&" and isinstance(items[-1], Unit):
+                    items[-1].rewired = True
                 items.append(_JOINERS[kind])
             elif kind in _REDIRECTS:
                 if node.start_byte == top.start_byte or not isinstance(items[-1], Unit):
@@ -207,6 +211,7 @@ class Source:
         body = self.data[line_end : closing.start() + 1]
         if BSD and b")" in body and re.search(rb'[$`"]', body) and self.data.find(b"$(", 0, start.start_byte) >= 0:
             raise Unclear("the bash of macOS would end a substitution inside its here-document")
+        unit.rewired = True
         if not delimiter[1]:
             unit.documents.append(body)
         return line

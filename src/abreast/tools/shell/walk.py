@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from abreast.tools.shell.programs import judge
 from abreast.tools.shell.rules import Rules
-from abreast.tools.shell.steps import MAX_PATH, Places, Step, Unclear, Word, join, quoted
+from abreast.tools.shell.steps import MAX_PATH, Listing, Places, Step, Unclear, Word, join, quoted
 from abreast.tools.shell.syntax import MAX_DEPTH, Source, Unit, not_understood
 from abreast.tools.shell.variables import is_cosmetic, is_private
 from abreast.tools.shell.words import Expander
@@ -56,9 +56,11 @@ class Line:
         if self.depth > MAX_DEPTH:
             raise Unclear(f"it is nested more than {MAX_DEPTH} deep")
 
-    def run(self, words: list[Word], places: Places, around: tuple[tuple[Word, ...], ...]) -> None:
+    def run(
+        self, words: list[Word], places: Places, around: tuple[tuple[Word, ...], ...], piped: Listing | None = None
+    ) -> None:
         """Judge a program, and then whatever it runs in turn."""
-        step = self.add(Step(places, (*around, tuple(words))))
+        step = self.add(Step(places, (*around, tuple(words)), piped=piped))
         try:
             inner = judge(step, words, self.rules)
         except Unclear as unclear:
@@ -116,15 +118,32 @@ class Script:
     def _pipeline(self, items: list[Unit | str], places: Places, certain: bool) -> Outcome:
         if len(items) == 1 and isinstance(items[0], Unit):
             return self._unit(items[0], places, certain)
-        after = places
+        after, listing = places, None
         for item in items:
             if isinstance(item, Unit):
-                passed, failed = self._unit(item, places, certain=False)
+                piped = listing if listing and self._keeps_streams(item) else None
+                passed, failed = self._unit(item, places, certain=False, piped=piped)
+                listing = self._listing(item)
                 if "|" not in items:
                     after = passed | failed
         return after, after
 
-    def _unit(self, unit: Unit, places: Places, certain: bool) -> Outcome:
+    def _listing(self, unit: Unit) -> Listing | None:
+        """The paths that the command just walked sends down its pipe, if it sends nothing else."""
+        step = self._line.steps[-1] if unit.words else None
+        if step and step.listing and len(step.commands) == len(self._around) + 1 and self._keeps_streams(unit):
+            return step.listing
+        return None
+
+    def _keeps_streams(self, unit: Unit) -> bool:
+        """Whether it is a program that has the pipes on either side of it to itself."""
+        if not unit.words or unit.assignments or unit.rewired:
+            return False
+        substitutes = any(re.search(rb"`|[$<]\(", self._source.text(node)) for node in unit.words)
+        redirects = {(operator, self._source.text(node)) for operator, node in unit.redirects}
+        return not substitutes and redirects <= {("2>", b"/dev/null")}
+
+    def _unit(self, unit: Unit, places: Places, certain: bool, piped: Listing | None = None) -> Outcome:
         words = [word for node in unit.words for word in self._expand(node, places)]
         for body in unit.documents:
             self._expander.document(body)
@@ -150,7 +169,7 @@ class Script:
             assignments = [value._replace(text=f"{name}={value.text}") for name, value in settings]
             self._with_settings(settings, (*assignments, *words), words, places)
         else:
-            self._line.run(words, places, self._around)
+            self._line.run(words, places, self._around, piped)
         return places, places
 
     def _with_settings(

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from abreast.tools.shell.steps import ANY_WORDS, Unclear, Word, quoted
+from abreast.tools.shell.steps import ANY_WORDS, Unclear, Word, quoted, split_from
 
 _PLAIN = re.compile(rb"""([\w./:=@%+,^-]+)|'([^']*)'|"([^"$`\\]*)\"""")
 _VARIABLE = (
@@ -25,6 +25,9 @@ _QUOTED = re.compile(
     + rb")"
 )
 _DOCUMENT = re.compile(rb"[^\\$`]+|\\[^\n]|" + _VARIABLE + rb"|\$(?![({\[\\])")
+_WHOLE_VARIABLE = re.compile(rb'(?P<quote>"?)\$(?P<brace>\{)?(?P<name>\w+)(?(brace)\})(?P=quote)')
+_MERGE_BASE = re.compile(rb'(?P<quote>"?)(?P<run>\$\(git merge-base [\w./~^@ -]+\))(?:\.\.\.?\w[\w/-]*)?(?P=quote)')
+"""It prints only the ids of commits, so this word is no flag."""
 _BRACES = re.compile(r"([^{}]*+)\{([^{},]*+,[^{}]*+)\}([^{}]*+)")
 _SEQUENCE = re.compile(r"\{[\w+-]++\.\.")
 _WILD = re.compile(r"[*?\[]")
@@ -46,10 +49,13 @@ class Expander:
     def words(self, start: int, end: int) -> list[Word]:
         if plain := _PLAIN.fullmatch(self._data, start, end):
             return [Word(plain[plain.lastindex or 0].decode())]
-        if whole := re.fullmatch(rb'"\$(\w+)"', self._data[start:end]):
-            value = self._variables.get(whole[1].decode())
+        if whole := _WHOLE_VARIABLE.fullmatch(self._data, start, end):
+            value = self._variables.get(whole["name"].decode())
             if value and value.kind == "glob":
-                return [value._replace(many=False)]
+                return [value._replace(many=False) if whole["quote"] else split_from(value)]
+        if found := _MERGE_BASE.fullmatch(self._data, start, end):
+            self._substitute(found.start("run"))
+            return [Word("HEAD", "commit", many=True)]
         if self._data.startswith(b"<(", start) and self._substitute(start) == end:
             return [Word("/dev/stdin")]
         text, mask, splits = self._scan(start, end)
@@ -131,7 +137,8 @@ def _word(text: str, mask: str) -> Word:
             return Word("", "unknown", many=bool(_WILD.search(mask)))
     wild = _WILD.search(mask)
     known = min(wild.start() if wild else len(mask), (mask + _GAP).index(_GAP))
-    if _GAP in mask:
+    # The pattern forgets what is in brackets, yet if it matches nothing, a blank there may still split it.
+    if _GAP in mask or ("[" in mask and any(map(str.isspace, text[known:]))):
         return Word(text[:known], "unknown", many=bool(wild))
     if not wild:
         return Word(text)

@@ -1,15 +1,13 @@
 """Programs that run other programs."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from abreast.tools.shell.arguments import parse
+from abreast.tools.shell.find import find
 from abreast.tools.shell.rules import Rule
-from abreast.tools.shell.steps import ANY_WORDS, Step, Unclear, Word, quoted
+from abreast.tools.shell.steps import ANY_WORDS, Inner, Listing, Step, Unclear, Word, quoted, split_from
 from abreast.tools.shell.variables import is_cosmetic
-
-Inner = list[list[Word] | str]
-"""Commands as their words, and scripts as their text."""
 
 _NOT_POSIX = re.compile(r"&>|\$'|\[\[|\{[^{},]*+,|\|&|\btime\b")
 
@@ -39,68 +37,37 @@ def _xargs(step: Step, rule: Rule, words: list[Word]) -> Inner:
     found = parse(rule, words)
     command = found.operands or [Word("echo")]
     marker = found.flags.get("-I")
-    if marker:
-        if not marker.literal or not marker.text or not all(word.literal for word in command):
-            raise Unclear("what `xargs -I` replaces is known only at run time")
-        command = [_marked(word, marker.text) for word in command]
+    given = _input(step.piped, found.flags.keys())
+    if not marker:
+        return [[*command, *given]]
+    if not marker.literal or not marker.text or not all(word.literal for word in command):
+        raise Unclear("what `xargs -I` replaces is known only at run time")
     # A later -n or -L cancels -I, and the input is then appended after all.
-    return [command if marker and found.flags.keys().isdisjoint(("-n", "-L")) else [*command, ANY_WORDS]]
+    if not found.flags.keys().isdisjoint(("-n", "-L")):
+        return [[*(word.with_gap(marker.text) for word in command), ANY_WORDS]]
+    each = [path._replace(many=False) for path in given]
+    return [[path if word == marker else word.with_gap(marker.text) for word in command] for path in each]
 
 
-def _marked(word: Word, marker: str) -> Word:
-    return Word(word.text.partition(marker)[0], "unknown") if marker in word.text else word
+def _input(listing: Listing | None, flags: Set[str]) -> list[Word]:
+    """The words that xargs makes of its input."""
+    nulls = not flags.isdisjoint(("-0", "--null"))
+    if listing is None or "-d" in flags or nulls != (listing.separator == "\0"):
+        return [ANY_WORDS]
+    return list(listing.paths) if nulls else [split_from(*listing.paths)]
 
 
 def _shell(step: Step, rule: Rule, words: list[Word]) -> Inner:
     found = parse(rule, words)
-    if "-c" not in found.flags or len(found.operands) != 1 or not found.operands[0].literal:
+    if found.flags.keys() == {"-n"} and len(found.operands) == 1 and found.operands[0].text[:1] not in "+-":
+        step.read(found.operands[0])
+        return []
+    if "-c" not in found.flags or "-n" in found.flags or len(found.operands) != 1 or not found.operands[0].literal:
         raise Unclear(f"{quoted(rule.name)} runs a script that is not known")
     script = found.operands[0].text
     if script.startswith("+") or (rule.name == "sh" and _NOT_POSIX.search(script)):
         raise Unclear(f"{quoted(rule.name)} may read its script another way")
     return [script]
-
-
-def _find(step: Step, rule: Rule, words: list[Word]) -> Inner:
-    pending = words[::-1]
-    follows = False
-    while pending and pending[-1] in (Word("-L"), Word("-H"), Word("-P")):
-        follows |= pending.pop().text == "-L"
-    starts = []
-    while pending and not pending[-1].may_be_flag and pending[-1].text not in ("(", "!"):
-        starts.append(pending.pop())
-    for start in starts or [Word(".")]:
-        step.read(start, "tree" if follows else "read")
-    inner: Inner = []
-    while pending:
-        name = str(pending.pop())
-        if name == "-exec":
-            inner += _exec(pending, starts or [Word(".")])
-        elif name in rule.flags:
-            for role in rule.flags[name].values:
-                if not pending or pending[-1].many:
-                    raise Unclear(f"the value of {quoted('find', name)} is missing, or may be several words")
-                value = pending.pop()
-                if role == "read":
-                    step.read(value)
-        elif name not in ("(", ")", "!"):
-            raise Unclear(f"{quoted('find', name)} {rule.refuse.get(name, 'is not a known test')}")
-    return inner
-
-
-def _exec(pending: list[Word], starts: list[Word]) -> Inner:
-    """The command of one `-exec`, once for each place that the search starts from."""
-    command: list[Word] = []
-    while pending and pending[-1].literal:
-        word = pending.pop()
-        batched = word.text == "+" and command[-1:] == [Word("{}")]
-        if command and (word.text == ";" or batched):
-            found = [Word(start.text, "found" if start.literal else "unknown", batched) for start in starts]
-            if len(found) > 1 and batched:
-                return [[*(_marked(part, "{}") for part in command[:-1]), *found]]
-            return [[path if part.text == "{}" else _marked(part, "{}") for part in command] for path in found]
-        command.append(word)
-    raise Unclear("the command of `find -exec` is not understood")
 
 
 WRAPPERS: dict[str, Callable[[Step, Rule, list[Word]], Inner]] = {
@@ -109,5 +76,5 @@ WRAPPERS: dict[str, Callable[[Step, Rule, list[Word]], Inner]] = {
     "xargs": _xargs,
     "bash": _shell,
     "sh": _shell,
-    "find": _find,
+    "find": find,
 }
