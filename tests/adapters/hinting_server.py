@@ -1,4 +1,4 @@
-"""An MCP server with one tool that is marked read-only, and one that is not."""
+"""An MCP server with one tool that is marked read-only, one that is not, and one that fails."""
 
 from mcp.server import MCPServer
 from mcp.types import ToolAnnotations
@@ -16,6 +16,12 @@ def look() -> str:
 def touch() -> str:
     """Touch."""
     return "touched"
+
+
+@server.tool()
+def fail() -> str:
+    """Fail."""
+    raise ValueError("broken")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from abreast import Budget, tool, workspace
 from abreast.adapters.timeline import Timeline
 from abreast.core.errors import DeclarationError
 from abreast.dispatch.guidance import GUIDANCE
+from abreast.testing import Use
 from tests.adapters.conftest import use
 from tests.adapters.frameworks import FOUR, PAUSING, openai, pydantic
 
@@ -289,6 +290,38 @@ async def test_workspace_tools_are_handed_over(stage):
     assert "two" in results[1]
     assert "Skipped" in results[3]
     assert Path("a.txt").read_text() == "two\n"
+
+
+async def test_a_failed_command_skips_the_next(stage):
+    stage.build([], {"tools": workspace(".", allow="all")})
+    commands = ("cp absent pushed", "touch pushed", "pwd")
+    results = await stage.play([use("terminal", command=command) for command in commands])
+    assert "Skipped" in results[1]
+    assert str(Path.cwd()) in results[2]
+    assert not Path("pushed").exists()
+
+
+async def test_a_blocking_approver_gets_one_question_at_a_time(stage):
+    at_the_keyboard = threading.Lock()
+
+    def approve(call):
+        alone = at_the_keyboard.acquire(blocking=False)
+        time.sleep(0.02)
+        at_the_keyboard.release()
+        return alone
+
+    stage.build([], {"tools": workspace("."), "approve": approve})
+    await stage.play([use("write_file", path=name, content="x") for name in "abc"])
+    assert all(Path(name).exists() for name in "abc")
+
+
+@only(FOUR)
+async def test_a_write_with_broken_json_skips_what_may_depend_on_it(stage):
+    rows = Rows()
+    stage.build(rows.tools(), {"effects": EFFECTS})
+    results = await stage.play([Use("append", '{"key": "a", "text": }'), edit("a", "B"), read("a")])
+    assert any("Skipped" in text for text in results)
+    assert not rows
 
 
 async def test_handed_tools_keep_their_permissions(stage):

@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import agents
@@ -13,14 +15,14 @@ import pytest
 import strands
 from agents.mcp import MCPServerStdio
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command
+from langgraph.types import Command, RetryPolicy, Send
 from mcp import StdioServerParameters, stdio_client
 from openai import AsyncOpenAI
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
@@ -28,9 +30,10 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
 from strands.models.openai import OpenAIModel
+from strands.tools.executors import SequentialToolExecutor
 from strands.tools.mcp import MCPClient
 
-from abreast import Image, tool
+from abreast import Budget, Image, tool
 from abreast.adapters import batch, langchain, openai_agents, versions
 from abreast.adapters import pydantic_ai as pydantic_adapter
 from abreast.adapters import strands as strands_adapter
@@ -38,7 +41,8 @@ from abreast.adapters.timeline import Timeline
 from abreast.core.errors import DeclarationError, MissingExtraError
 from abreast.testing import ScriptedModel
 from tests.adapters.conftest import use
-from tests.adapters.test_conformance import EFFECTS, Rows, edit, read
+from tests.adapters.frameworks import ErrorsAsResults
+from tests.adapters.test_conformance import EFFECTS, Rows, edit, read, with_review
 
 HINTING = [sys.executable, str(Path(__file__).with_name("hinting_server.py"))]
 HINTED = [use("look"), use("look"), use("touch"), use("look")]
@@ -146,6 +150,50 @@ class TestPydanticAI:
             await pydantic_agent(model, [hinted, pydantic_ai.Tool(look, name="touch")], effects={}).run("go")
         assert waits(timeline) == ["", "", "waits for 1", "waits for 2"]
 
+    async def test_calls_that_skip_validation_keep_their_order(self):
+        class Trusting(AbstractCapability):
+            async def before_tool_validate(self, ctx, *, call, tool_def, args):
+                raise pydantic_ai.exceptions.SkipToolValidation(call.args_as_dict())
+
+        rows = Rows()
+        with scripted([edit("a", "A", 20), edit("a", "B"), use("dump")]) as model:
+            await pydantic_agent(model, rows.tools(), Trusting()).run("go")
+        assert results(model)[2] == "[('a', 'AB')]"
+
+    async def test_a_call_that_a_tool_makes_does_not_disturb_the_turn(self):
+        async def relay(ctx: pydantic_ai.RunContext) -> str:
+            return await ctx.tool_manager.handle_call(pydantic_ai.ToolCallPart("read", {"key": "a"}))
+
+        tools = [*Rows().tools(), pydantic_ai.Tool(relay, sequential=True)]
+        with scripted([use("relay"), edit("a", "A", 20), use("dump")]) as model:
+            await pydantic_agent(model, tools).run("go")
+        assert results(model) == ["<>", "appended", "[('a', 'A')]"]
+
+    async def test_tools_behind_a_gate_tool(self):
+        """That is how the model reaches tools whose descriptions are not the operator's, such as an MCP server's."""
+
+        def reply(request):
+            gate = next(name for name in request.tools if name.startswith("call_"))
+            calls = [edit("a", "A", 20), edit("b", "!"), edit("a", "B"), edit("b", "C"), read("a")]
+            return "Done." if request.turn else [use(gate, tool_name=c.name, args_json=c.source) for c in calls]
+
+        def untrusted(ctx, definitions):
+            return [replace(definition, description_authority="none") for definition in definitions]
+
+        toolset = pydantic_ai.FunctionToolset(Rows().tools(), id="rows").prepared(untrusted)
+        with ScriptedModel(reply) as model, Timeline() as timeline:
+            await pydantic_agent(model, [], ErrorsAsResults(), toolsets=[toolset]).run("go")
+        assert "<AB>" in results(model)[4]
+        assert [bar.status for bar in timeline.turns[0]] == ["ok", "error", "ok", "skipped", "ok"]
+
+    async def test_a_long_failure_is_cut(self):
+        def build() -> str:
+            raise pydantic_ai.ModelRetry("error\n" * 100_000)
+
+        with scripted(use("build")) as model:
+            await pydantic_agent(model, [build], effects={}).run("go")
+        assert len(results(model)[0]) < 2 * Budget().per_result
+
     async def test_a_permission_check_is_never_ignored(self):
         @tool(permission=lambda arguments: None)
         def risky() -> str:
@@ -222,6 +270,76 @@ class TestLangChain:
         assert rows == {"a": "A", "c": "C"}
         assert results(model)[2:] == ["<>", "[('a', 'A'), ('c', 'C')]", "<C>"]
 
+    def test_turns_after_a_resumed_one_overlap_again(self):
+        rows, review = Rows(), HumanInTheLoopMiddleware({"dump": True})
+        tools = rows.tools(threading.Barrier(2, timeout=20).wait)
+        with scripted(use("dump"), [edit("a", "A"), edit("b", "B")]) as model:
+            middleware = [langchain.Abreast(EFFECTS), review]
+            agent = create_agent(chat(model), tools, middleware=middleware, checkpointer=InMemorySaver())
+            (question,) = agent.invoke(GO, THREAD)["__interrupt__"]
+            agent.invoke(Command(resume={question.id: {"decisions": [{"type": "approve"}]}}), THREAD)
+        assert rows == {"a": "A", "b": "B"}
+
+    @pytest.mark.parametrize("first", [True, False])
+    def test_retrying_middleware(self, first):
+        failures = {"A", "C"}
+
+        def append(key: str, text: str, ms: int) -> str:
+            """Fail once."""
+            if text in failures:
+                failures.remove(text)
+                raise OSError
+            return rows.tools()[1](key, text)
+
+        rows, middleware = Rows(), [langchain.Abreast(EFFECTS), ToolRetryMiddleware(initial_delay=0)]
+        with scripted([edit("a", "A"), read("a"), edit("b", "B"), edit("b", "C")]) as model:
+            tools = [rows.tools()[0], append]
+            create_agent(chat(model), tools, middleware=middleware if first else middleware[::-1]).invoke(GO)
+        assert rows == ({"a": "A", "b": "BC"} if first else {"b": "BC"})
+        assert results(model)[1] == ("<A>" if first else "<>")
+
+    async def test_a_node_that_is_retried_while_one_of_its_calls_still_runs(self):
+        again, log = asyncio.Event(), []
+
+        async def step(key: str) -> str:
+            """Fail, or stay, the first time."""
+            log.append(key)
+            if log == ["fail"]:
+                raise ConnectionError
+            if key == "stay" and not again.is_set():
+                await again.wait()
+            if log.count("fail") == 2:
+                again.set()
+            return key
+
+        calls = [{"id": key, "name": "step", "args": {"key": key}} for key in ("fail", "stay")]
+        node = langchain.Abreast({"step": {"reads": "rows/{key}"}}).tool_node([step])
+        graph = StateGraph(MessagesState).add_node(node, retry_policy=RetryPolicy(0, jitter=False))
+        with Timeline() as timeline:
+            await graph.add_edge(START, "tools").compile().ainvoke({"messages": [AIMessage("", tool_calls=calls)]})
+        assert [[bar.status for bar in bars] for bars in timeline.turns] == [["error", "ok"], ["ok", "ok"]]
+
+    def test_each_call_with_its_own_copy_of_the_message(self):
+        """As when LangGraph's `create_react_agent` resumes."""
+
+        def fan_out(state):
+            sent = {"__type": "tool_call_with_context", "state": state}
+            return [Send("tools", sent | {"tool_call": call}) for call in state["messages"][-1].tool_calls]
+
+        rows = Rows()
+        calls = [{"id": t, "name": "append", "args": edit("a", t, ms).arguments} for t, ms in (("A", 200), ("B", 0))]
+        graph = StateGraph(MessagesState).add_node(langchain.Abreast(EFFECTS).tool_node(rows.tools()))
+        graph = graph.add_conditional_edges(START, fan_out).compile(InMemorySaver(), interrupt_before=["tools"])
+        graph.invoke({"messages": [AIMessage("", tool_calls=calls)]}, THREAD)
+        graph.invoke(None, THREAD)
+        assert rows == {"a": "AB"}
+
+    def test_a_result_that_is_returned_directly_stays_whole(self):
+        report = StructuredTool.from_function(lambda: "x" * 100_000, name="report", description="R", return_direct=True)
+        with scripted(use("report")) as model:
+            state = create_agent(chat(model), [report], middleware=[langchain.Abreast()]).invoke(GO)
+        assert state["messages"][-1].content == "x" * 100_000
+
     async def test_an_async_tool_node_under_another_key(self):
         class State(pydantic.BaseModel):
             chat: list
@@ -250,7 +368,7 @@ class TestLangChain:
                 GO, THREAD
             )
         gc.collect()
-        assert not adapter._batches
+        assert not adapter._attempts
 
 
 def openai_agent(model, tools, name="a", **options):
@@ -344,6 +462,57 @@ class TestOpenAIAgents:
                 await self.run(openai_agent(model, [], mcp_servers=[mcp]), {})
         assert waits(timeline) == ["", "", "waits for 1", "waits for 2"]
 
+    async def test_an_mcp_error_is_a_failure(self):
+        settings = {"client_session_timeout_seconds": 60, "custom_data_extractor": lambda context: {"own": True}}
+        async with MCPServerStdio({"command": HINTING[0], "args": HINTING[1:]}, **settings) as mcp:
+            with scripted([use("fail"), use("touch")]) as model:
+                run = await self.run(openai_agent(model, [], mcp_servers=[mcp]), {"fail": {"writes": "rows"}})
+        assert "Skipped" in results(model)[1]
+        assert run.new_items[2].custom_data == {"own": True}
+
+    async def test_a_handoff_object_is_wrapped_and_survives_saving(self):
+        rows = Rows()
+        with scripted(use("transfer_to_editor"), [edit("a", "A", 20), edit("a", "B")]) as model:
+            look, append, _ = rows.tools()
+            editor = openai_agent(model, [look, agents.function_tool(append, needs_approval=True)], "editor")
+            triage = openai_agent(model, [], handoffs=[agents.handoff(editor)])
+            paused = await self.run(triage)
+            elsewhere = openai_agents.Abreast(EFFECTS).wrap(triage)
+            state = await agents.RunState.from_json(elsewhere, paused.to_state().to_json())
+            for item in state.get_interruptions():
+                state.approve(item)
+            await agents.Runner.run(elsewhere, state)
+        assert rows == {"a": "AB"}
+
+    async def test_nobody_is_asked_about_a_call_that_must_be_skipped(self):
+        tools, options = with_review(Rows())
+        tools[-1] = agents.function_tool(tools[-1], needs_approval=True)
+        with scripted([edit("a", "!"), use("publish", key="a")]) as model:
+            assert not (await self.run(openai_agent(model, tools), options["effects"])).interruptions
+        assert "Skipped" in results(model)[1]
+
+    async def test_nothing_races_an_agent_that_resumes_inside_a_tool(self):
+        rows = Rows()
+        look, append = (agents.function_tool(f, needs_approval=True) for f in rows.tools()[:2])
+        with scripted([use("editor", input="go"), read("a")], edit("a", "A", 20), "Inner.") as model:
+            editor = openai_agent(model, [append], "editor").as_tool("editor", "Edit.")
+            paused = await self.run(openai_agent(model, [editor, look]), {"read": EFFECTS["read"]})
+            state = paused.to_state()
+            for item in paused.interruptions:
+                state.approve(item)
+            await agents.Runner.run(paused.last_agent, state)
+        assert rows == {"a": "A"}
+        assert [text[:7] for text in sorted(results(model))] == ["Inner.", "Skipped"]
+
+    @pytest.mark.parametrize("behavior", ["stop_on_first_tool", {"stop_at_tool_names": ["report"]}])
+    async def test_a_result_that_is_the_output_stays_whole(self, behavior):
+        def report() -> str:
+            return "x" * 100_000
+
+        with scripted(use("report")) as model:
+            run = await self.run(openai_agent(model, [report], tool_use_behavior=behavior), {})
+        assert run.final_output == report()
+
     async def test_a_handed_tool_returns_an_image(self):
         @tool(read_only=True)
         def draw():
@@ -376,6 +545,28 @@ class TestStrands:
             agent.add_hook(retry)
             await agent.invoke_async("go")
         assert (tries, results(model)) == ([True, False, False], ["appended", "<A>"])
+
+    async def test_a_sequential_agent_inside_a_tool_does_not_wait_for_that_tool(self):
+        @strands.tool
+        async def delegate() -> str:
+            """Have another agent edit."""
+            return str(await editor.invoke_async("inner"))
+
+        rows, plugin = Rows(), strands_adapter.Abreast(EFFECTS | {"delegate": {"writes": "rows"}})
+        with scripted(use("delegate"), [edit("a", "A"), edit("a", "B")], "Inner.") as model:
+            chat = OpenAIModel(model_id="m", client_args={"base_url": model.url, "api_key": "k"})
+            options = {"tools": [delegate, *map(strands.tool, rows.tools())], "plugins": [plugin]}
+            editor = strands.Agent(chat, tool_executor=SequentialToolExecutor(), **options)
+            await asyncio.wait_for(strands.Agent(chat, **options).invoke_async("go"), 20)
+        assert rows == {"a": "AB"}
+
+    async def test_a_waiting_call_does_not_start_once_the_agent_is_cancelled(self):
+        rows = Rows()
+        tools = rows.tools(lambda: agent.cancel())
+        with scripted([edit("a", "A", 20), edit("a", "B")]) as model:
+            agent = strands_agent(model, [strands.tool(f) for f in tools])
+            await agent.invoke_async("go")
+        assert rows == {"a": "A"}
 
     async def test_a_tool_that_interrupts_itself(self):
         rows = Rows()

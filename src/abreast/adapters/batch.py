@@ -14,6 +14,7 @@ from abreast.core.schedule import Claim, ClaimIndex
 from abreast.core.tools import Tool
 from abreast.dispatch.admission import skipped
 from abreast.dispatch.ordering import Ordering
+from abreast.dispatch.paths import claim_of
 from abreast.dispatch.shared import Ticket
 
 Fate = Status | Literal["paused", "missing"]
@@ -42,6 +43,10 @@ class Entry:
     refusal: str | None = None
     """Why it must not run, in words for the model."""
     ticket: Ticket | None = None
+    lineage: tuple[Ticket, ...] = ()
+    """The tickets of the calls that it runs inside, and its own while it runs."""
+    asking: "threading.Lock | None" = None
+    """Held while a person is asked about any call of its batch."""
     result: Result | None = None
     """Set by a tool that ran on our own dispatcher, which knows more about it than the framework does."""
     started: float | None = None
@@ -66,10 +71,12 @@ class Batch:
     ) -> None:
         self.entries: list[Entry] = []
         self.conversation = conversation
-        self.ordering = Ordering()
+        self.ordering: Ordering | None = None
+        """Made for the first side effect. Until then all calls are reads, and none waits for another."""
         self.characters = self.measured = 0
         """The text that results have used so far, and how many results that is."""
         self.lock = threading.Lock()
+        self._asking = threading.Lock()
         self._by_id: dict[str, list[Entry]] = {}
         self._free_lanes = lanes
         self._recall = recall
@@ -85,6 +92,7 @@ class Batch:
     def append(self, entry: Entry) -> Entry:
         with self.lock:
             entry.call.position, entry.call.conversation = len(self.entries), self.conversation
+            entry.asking = self._asking
             self.entries.append(entry)
             self._by_id.setdefault(entry.call.id, []).append(entry)
         return entry
@@ -124,15 +132,15 @@ class Batch:
                 self._end(entry, fate)
                 self._advance()
 
-    @property
-    def spent(self) -> bool:
-        """Whether every call has had its turn, so that any which comes now is part of a new attempt."""
-        return self._scheduled == len(self.entries) and all(
-            e.fate not in (None, "missing") for e in reversed(self.entries)
-        )
-
     def claim(self, entry: Entry) -> Claim:
-        return self.ordering.claim(entry.call.position)
+        ordering = self.ordering
+        return ordering.claim(entry.call.position) if ordering else claim_of(entry.call.effects)
+
+    def is_overtaken(self, entry: Entry) -> bool:
+        """Whether running a call again, after it has ended, could put it behind a later one that conflicts."""
+        claim = claim_of(entry.call.effects)
+        later = (other for other in self.entries[entry.call.position + 1 :] if other.fate != "skipped")
+        return any(claim.conflicts(claim_of(effects_of(other.tool, other.call.arguments))) for other in later)
 
     def _arrive_late(self, entry: Entry, same: bool) -> None:
         """It was given up for missing, so nothing that conflicts with it has run, unless its effects have changed."""
@@ -152,16 +160,30 @@ class Batch:
             if entry.fate is None:
                 self._free_lanes -= 1
                 entry.has_lane = True
-                _ring(entry)
-        self._watch()
+                if entry.bell:
+                    entry.bell.ring()
+                    entry.bell = None
+        if self._timer or self._scheduled < self._last_arrival:
+            self._watch()
 
     def _schedule(self, entry: Entry) -> None:
-        call, tool = entry.call, entry.tool
+        call = entry.call
         if not entry.arrived:
-            call.effects = effects_of(tool, call.arguments)
+            call.effects = effects_of(entry.tool, call.arguments)
+        if call.effects.writes and not self.ordering:
+            self._begin_ordering()
         self._scheduled += 1
-        if self.ordering.add(call, lambda: effects_of(tool, call.arguments)):
+        if not self.ordering or _add(self.ordering, entry):
             heapq.heappush(self._ready, call.position)
+
+    def _begin_ordering(self) -> None:
+        ordering, reads = Ordering(), self.entries[: self._scheduled]
+        for read in reads:
+            _add(ordering, read)
+        self.ordering = ordering
+        for read in reads:
+            if read.ready and read.fate:
+                self._pass_on(read)
 
     def _decide(self, entry: Entry) -> None:
         """The calls that this one depends on have ended, or will not run for now."""
@@ -169,7 +191,7 @@ class Batch:
         position = entry.call.position
         if entry.fate:
             return self._pass_on(entry)
-        why = self.ordering.obstacle(position)
+        why = self.ordering and self.ordering.obstacle(position)
         earlier = self._unsettled.latest_conflict(self.claim(entry), position) if self._unsettled.claims else None
         if earlier is not None and not why:
             other = self.entries[earlier]
@@ -186,12 +208,16 @@ class Batch:
         if entry.has_lane:
             entry.has_lane = False
             self._free_lanes += 1
-        _ring(entry)
+        if entry.bell:
+            entry.bell.ring()
+            entry.bell = None
         if entry.ready:
             self._pass_on(entry)
 
     def _pass_on(self, entry: Entry) -> None:
         """Release the calls that wait for one that has a fate."""
+        if not self.ordering:
+            return
         position, fate = entry.call.position, entry.fate
         status: Status = "ok"
         if fate == "paused" or fate == "missing":
@@ -231,7 +257,6 @@ class Batch:
                 self._advance()
 
 
-def _ring(entry: Entry) -> None:
-    bell, entry.bell = entry.bell, None
-    if bell:
-        bell.ring()
+def _add(ordering: Ordering, entry: Entry) -> bool:
+    call, tool = entry.call, entry.tool
+    return ordering.add(call, lambda: effects_of(tool, call.arguments))

@@ -43,14 +43,17 @@ class Catalog:
         self._declarations = declarations
         self._handed = handed
         self._unmatched = {name for name, declaration in declarations.items() if not declaration.get("optional")}
-        self._found: dict[str, tuple[object, Tool]] = {}
+        self._found: dict[str, tuple[object, Described, Tool]] = {}
 
     def find(self, name: str, native: Any, describe: Callable[[Any], Described]) -> Tool:
         """A stand-in that carries the tool's effects and limit. It is never called."""
         known = self._found.get(name)
         if known is None or known[0] is not native:
-            known = self._found[name] = (native, self._resolve(name, describe(native)))
-        return known[1]
+            # Some frameworks make their tool objects afresh for each turn.
+            described = describe(native)
+            tool = known[2] if known and known[1] == described else self._resolve(name, described)
+            known = self._found[name] = (native, described, tool)
+        return known[2]
 
     def check(self, tools: Mapping[str, Any], describe: Callable[[Any], Described], others: Iterable[str] = ()) -> None:
         """Fail if the mapping names a tool or parameter that is not there. `others` are tools known only by name."""
@@ -82,10 +85,12 @@ def effects_of(tool: Tool | None, arguments: Arguments) -> Effects:
     """The arguments may not have been validated yet, and the framework has the last word on them."""
     if tool is None:
         return Effects()
-    with suppress(Exception):
-        arguments = tool.validate(arguments)
     try:
-        return tool.effects(arguments)
+        valid = tool.validate(arguments)
+    except Exception:
+        valid = arguments
+    try:
+        return tool.effects(valid)
     except Exception:  # An effects function is written for valid arguments, and may raise anything on others.
         return UNDECLARED
 

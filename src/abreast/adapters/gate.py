@@ -4,8 +4,11 @@ For each turn, `open` a batch. For each call: `announce` it to the batch, `enter
 `fit` its text, and `leave`.
 """
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from contextvars import ContextVar
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, TypedDict
 
@@ -54,6 +57,8 @@ class Gate:
                 raise DeclarationError(f"Abreast has no option {name!r}.{did_you_mean(name, Options.__annotations__)}")
         settings: dict[str, Any] = dict(options)
         self.guidance = GUIDANCE if settings.pop("guidance", True) else ""
+        if callable(approve := settings.get("approve")) and not _is_async(approve):
+            settings["approve"] = partial(_ask_in_turn, approve)
         self._dispatcher = dispatcher = Dispatcher(**settings)
         reader, to_wire = dispatcher.spills.reader(), dispatcher.toolbox.names("openai-chat").to_wire
         handed = {to_wire(name): tool for name, tool in dispatcher.tools.items()}
@@ -99,7 +104,7 @@ class Gate:
         if entry.fate:
             return
         outer = CURRENT_ENTRY.get()
-        ancestors = (*outer.ticket.ancestors, outer.ticket) if outer and outer.ticket else ()
+        ancestors = outer.lineage if outer else ()
         pool, limit = (tool.pool, tool.max_concurrency) if tool else (None, None)
         bell = Bell()
         ticket = entry.ticket = Ticket(entry.call, batch.claim(entry), pool, limit, ancestors, bell.ring)
@@ -113,13 +118,15 @@ class Gate:
             entry.refusal = skipped(why).text
             self.leave(batch, entry, "skipped")
             return
-        entry.started = perf_counter()
+        entry.started, entry.lineage = perf_counter(), (*ancestors, ticket)
         CURRENT_ENTRY.set(entry)
 
     def leave(self, batch: Batch, entry: Entry, fate: Fate) -> None:
         """Say how a call ended, on every path and whether or not it entered. Only the first word counts."""
         ticket, entry.ticket = entry.ticket, None
         if ticket:
+            # A task that runs calls one after another still has this one as its current entry.
+            entry.lineage = ticket.ancestors
             self._shared.release(ticket)
         if fate == "ok" and entry.failed:
             fate = "error"
@@ -163,3 +170,14 @@ class Gate:
         if entry and entry.call.name == name:
             entry.result = turn.results[0]
         return turn.results[0]
+
+
+def _is_async(approve: Any) -> bool:
+    return any(map(inspect.iscoroutinefunction, (approve, type(approve).__call__, getattr(approve, "ask_all", None))))
+
+
+def _ask_in_turn(approve: Callable[[Call], Any], call: Call) -> Any:
+    """A blocking approver gets one question at a time, though each call here is a turn of its own to the dispatcher."""
+    entry = CURRENT_ENTRY.get()
+    with (entry and entry.asking) or nullcontext():
+        return approve(call)

@@ -3,7 +3,7 @@
 import base64
 import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from threading import RLock
 from typing import Any, Unpack
@@ -30,6 +30,18 @@ with framework("langchain"):
 __all__ = ["Abreast", "Timeline"]
 
 
+_NOT_AGAIN = "Not tried again: a later call that conflicts with it has been let through. Call it again if need be."
+
+
+@dataclass(slots=True)
+class _Attempt:
+    """One go at the calls of a message. A node that is retried, or invoked again, makes another."""
+
+    batch: Batch
+    seen: dict[str, tuple["weakref.ref[Any]", Entry]] = field(default_factory=dict)
+    """For each call that has come, its `ToolRuntime`, which is the same when earlier middleware tries it again."""
+
+
 class Abreast(AgentMiddleware[Any, Any]):
     """Runs each turn's calls as concurrently as their effects allow, with the outcome of running them in order.
 
@@ -39,7 +51,7 @@ class Abreast(AgentMiddleware[Any, Any]):
     def __init__(self, effects: Mapping[str, Declaration] | None = None, **options: Unpack[Options]) -> None:
         self._gate = Gate(effects, options)
         self.tools = [self._native(offer) for offer in self._gate.offers]
-        self._batches: dict[tuple[int, object], Batch] = {}
+        self._attempts: dict[object, _Attempt] = {}
         self._lock = RLock()
 
     @property
@@ -64,17 +76,25 @@ class Abreast(AgentMiddleware[Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         call = _call_of(request.tool_call)
-        with self._announced(request, call) as (batch, entry):
+        batch, entry = self._announce(request, call)
+        try:
             self._gate.enter_sync(batch, entry, call, self._find(request.tool))
-            return _refusal(entry) or self._finished(batch, entry, handler(request))
+            return _refusal(entry) or self._finished(batch, entry, request, handler(request))
+        except BaseException as error:
+            self._gate.leave(batch, entry, _fate_of(error))
+            raise
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         call = _call_of(request.tool_call)
-        with self._announced(request, call) as (batch, entry):
+        batch, entry = self._announce(request, call)
+        try:
             await self._gate.enter(batch, entry, call, self._find(request.tool))
-            return _refusal(entry) or self._finished(batch, entry, await handler(request))
+            return _refusal(entry) or self._finished(batch, entry, request, await handler(request))
+        except BaseException as error:
+            self._gate.leave(batch, entry, _fate_of(error))
+            raise
 
     def _guided(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         self._gate.catalog.check({tool.name: tool for tool in request.tools if isinstance(tool, BaseTool)}, _describe)
@@ -91,38 +111,37 @@ class Abreast(AgentMiddleware[Any, Any]):
         """A tool that is not registered may still be supplied by later middleware, so it is a barrier."""
         return self._gate.catalog.find(tool.name if tool else "unregistered", tool, _describe)
 
-    @contextmanager
-    def _announced(self, request: ToolCallRequest, call: Call) -> Iterator[tuple[Batch, Entry]]:
-        batch = self._batch_of(request)
-        entry = batch.announce(call.id) if batch else None
-        if not (batch and entry):
-            batch, entry = self._gate.open_alone(call, _thread_of(request))
-        try:
-            yield batch, entry
-        except BaseException as error:
-            self._gate.leave(batch, entry, _fate_of(error))
-            raise
-
-    def _batch_of(self, request: ToolCallRequest) -> Batch | None:
-        """Calls come one to a task, and share only the model's message, so the batch lives as long as that does."""
+    def _announce(self, request: ToolCallRequest, call: Call) -> tuple[Batch, Entry]:
+        """Calls come one to a task, and share only the model's message, so an attempt lives as long as that does."""
         reply, answers = _turn_of(request)
         if reply is None:
-            return None
-        info = request.runtime.execution_info
-        key = (id(reply), info.checkpoint_id if info else None)
+            return self._gate.open_alone(call, _thread_of(request))
+        key = _identity_of(reply, request)
         with self._lock:
-            batch = self._batches.get(key)
-            if batch is None or batch.spent:
-                if batch is None:
-                    weakref.finalize(reply, self._batches.pop, key)
-                batch = self._batches[key] = self._open(request, reply, answers)
-        return batch
+            attempt = self._attempts.get(key)
+            if attempt is None:
+                weakref.finalize(reply, self._attempts.pop, key, None)
+                attempt = self._attempts[key] = _Attempt(self._open(request, reply, answers))
+            entry = attempt.batch.announce(call.id)
+            runtime, before = attempt.seen.get(call.id, (None, None))
+            if entry is None and runtime and runtime() is not request.runtime:
+                attempt = self._attempts[key] = _Attempt(self._open(request, reply, answers))
+                entry = attempt.batch.announce(call.id)
+            if entry:
+                attempt.seen[call.id] = (weakref.ref(request.runtime), entry)
+                return attempt.batch, entry
+        batch, entry = self._gate.open_alone(call, _thread_of(request))
+        if before and (before.refusal or attempt.batch.is_overtaken(before)):
+            entry.refusal = before.refusal or _NOT_AGAIN
+        return batch, entry
 
     def _open(self, request: ToolCallRequest, reply: AIMessage, answers: Sequence[Any]) -> Batch:
         tools = {tool.name: tool for tool in request.runtime.tools}
         self._gate.catalog.check(tools, _describe)
         fates = _fates_in(answers)
-        entries = []
+        # Calls with broken JSON are listed apart, with no position, so any other call may be one that comes after.
+        broken = [Call(call["id"] or "", call["name"] or "") for call in reply.invalid_tool_calls]
+        entries = [Entry(call, self._find(tools[call.name]), "error") for call in broken if call.name in tools]
         for call in map(_call_of, reply.tool_calls):
             # The call that gives a structured response is answered before the others are sent.
             tool = self._find(tools.get(call.name)) if call.name in tools or call.id not in fates else None
@@ -133,9 +152,11 @@ class Abreast(AgentMiddleware[Any, Any]):
         recall = partial(_fates_in_checkpoint, saver, configurable.get("thread_id"), info) if saver and info else None
         return self._gate.open(entries, _thread_of(request), one_by_one=_may_be_edited(request), recall=recall)
 
-    def _finished(self, batch: Batch, entry: Entry, outcome: Any) -> Any:
+    def _finished(self, batch: Batch, entry: Entry, request: ToolCallRequest, outcome: Any) -> Any:
         messages = [message for message in _tool_messages(outcome) if message.tool_call_id == entry.call.id]
         self._gate.leave(batch, entry, "error" if any(message.status == "error" for message in messages) else "ok")
+        if request.tool and request.tool.return_direct:  # This is the run's output, and not for the model.
+            return outcome
         for message in messages:
             content = message.content
             if cut := self._gate.fit(batch, entry, content if isinstance(content, str) else str(message.text)):
@@ -171,6 +192,15 @@ class Abreast(AgentMiddleware[Any, Any]):
 
 def _call_of(call: Any) -> Call:
     return Call(call["id"] or "", call["name"], call["args"])
+
+
+def _identity_of(reply: AIMessage, request: ToolCallRequest) -> object:
+    """The same for all the calls of one step of one run, even if each has its own copy of the message."""
+    info = request.runtime.execution_info
+    if info is None:
+        return id(reply)
+    # A resumed run has the same checkpoint, but a stream writer of its own.
+    return reply.id or id(reply), info.checkpoint_id, weakref.ref(request.runtime.stream_writer)
 
 
 def _thread_of(request: ToolCallRequest) -> str | None:
@@ -247,4 +277,6 @@ def _may_be_edited(request: ToolCallRequest) -> bool:
     scratchpad = configurable.get("__pregel_scratchpad")
     resumed = scratchpad is not None and (scratchpad.resume or scratchpad.get_null_resume(False) is not None)
     edited = isinstance(request.state, Mapping) and request.state.get("hitl_edited_tool_calls")
-    return bool(resumed or edited or configurable.get("__pregel_resume_map"))
+    # Answers given by id stay in the config for the whole run, but belong to its first step.
+    answered = configurable.get("__pregel_resume_map") and configurable.get("__pregel_resuming")
+    return bool(resumed or edited or answered)

@@ -30,7 +30,14 @@ with framework("pydantic-ai"):
         WrapperToolset,
     )
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, SkipToolExecution, ToolFailed
+    from pydantic_ai.exceptions import (
+        ApprovalRequired,
+        CallDeferred,
+        ModelRetry,
+        SkipToolExecution,
+        SkipToolValidation,
+        ToolFailed,
+    )
     from pydantic_ai.toolsets import ToolsetTool
 
 __all__ = ["Abreast", "Timeline"]
@@ -49,6 +56,7 @@ class _Step:
 
     def __init__(self, calls: list[ToolCallPart], fates: dict[str, Fate]) -> None:
         self.calls = calls
+        self.names = {call.tool_call_id: call.tool_name for call in calls}
         self.fates = fates
         self.validated: set[str] = set()
         self.batch: Batch | None = None
@@ -115,20 +123,28 @@ class Abreast(AbstractCapability[Any]):
     async def wrap_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
-        try:
-            valid = await handler(args)
-        except Exception as error:
-            self._step.fates[call.tool_call_id] = _fate_of(error.__cause__ if _is_deferral(error.__cause__) else error)
-            raise
+        step, id = self._step, call.tool_call_id
+        if step.names.get(id) != call.tool_name:  # A tool has made this call.
+            return await handler(args)
         if tool_def.kind == "function" or ctx.tool_call_approved:
-            self._step.validated.add(call.tool_call_id)
-        return valid
+            step.validated.add(id)
+        try:
+            return await handler(args)
+        except SkipToolValidation:
+            raise
+        except Exception as error:
+            step.validated.discard(id)
+            step.fates[id] = _fate_of(error.__cause__ if _is_deferral(error.__cause__) else error)
+            raise
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
         """Sees every way in which a call can end. The wait itself is in `_Gated`, where the arguments are final."""
         gate, id = self._gate, call.tool_call_id
+        if self._step.names.get(id, call.tool_name) != call.tool_name:
+            # The model reaches a loaded capability's tools through one tool, which passes the call on under its id.
+            return await handler(args)
         batch, entry = self._step.announce(gate, ctx, id) or gate.open_alone(
             Call(id, call.tool_name), ctx.conversation_id
         )
@@ -196,6 +212,8 @@ class _Gated(WrapperToolset[Any]):
             entry.failed = True
             if isinstance(error, ModelRetry) and isinstance(error.__context__, TimeoutError):
                 gate.leave(batch, entry, "interrupted")
+            if isinstance(error, ToolFailed | ModelRetry):
+                error.message = gate.fit(batch, entry, error.message) or error.message
             raise
 
 

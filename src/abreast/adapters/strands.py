@@ -14,6 +14,7 @@ from abreast.adapters.timeline import Timeline
 from abreast.adapters.versions import framework
 from abreast.core.calls import Call, File, Image
 from abreast.core.tools import Tool
+from abreast.dispatch.admission import skipped
 
 with framework("strands"):
     from strands import Agent
@@ -118,6 +119,9 @@ class _Turns:
         held, use = self._in_hand.get(asyncio.current_task()), context.tool_use
         if held and not held.entry.arrived:
             await self._gate.enter(held.batch, held.entry, _call_of(use), self._find(context.tool))
+            if context.cancel_signal.is_set() and not held.entry.refusal:
+                held.entry.refusal = skipped("the agent was cancelled while it waited").text
+                self._gate.leave(held.batch, held.entry, "skipped")
         if held and held.entry.hold:
             # An interrupt that asks nothing: the call gets no result, so it runs when the agent resumes.
             yield ToolInterruptEvent(use, [])
@@ -131,12 +135,13 @@ class _Turns:
     def finish(self, event: AfterToolCallEvent[Any]) -> None:
         task = asyncio.current_task()
         held = self._in_hand.get(task)
-        if held is None:
+        if not (task and held):
             return
         held.entry.failed = event.result["status"] != "success"
         if event.retry:
             return
         del self._in_hand[task]
+        task.remove_done_callback(self._put_down)
         self._gate.leave(held.batch, held.entry, "denied" if event.cancel_message else "ok")
         blocks = event.result["content"]
         texts = [b["text"] if "text" in b else json.dumps(b["json"], default=str) for b in blocks if _is_text(b)]

@@ -39,7 +39,8 @@ def _bars(batch: Batch) -> list[Bar]:
         began = min((started for _, started, _ in spans), default=0.0)
         bars = []
         for entry, started, finished in spans:
-            position, waits = entry.call.position, batch.ordering.waits(entry.call.position)
+            position = entry.call.position
+            waits = batch.ordering.waits(position) if batch.ordering else []
             note = f"waits for {waits[-1].position}: {waits[-1].reason}" if waits else ""
             bars.append(Bar(position, label_of(entry.call), entry.fate or "", started - began, finished - began, note))
     return bars

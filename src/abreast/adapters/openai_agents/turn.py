@@ -72,24 +72,26 @@ class GuardedTurn:
             if len(self._paused) > MAX_PAUSED_CALLS:
                 self._paused.popitem(last=False)
             guarded = self._guarded[name]
-            if own is not True and guarded.needs_approval is own:
+            if guarded.needs_approval is own:
                 guarded.needs_approval = partial(self._needs_approval, name)
-                if not own:
+                if not callable(own):
                     # Or the SDK would ask about any arguments that validation changes, to protect a rule of ours.
                     guarded.on_invoke_tool = partial(guarded.on_invoke_tool)
 
     async def _needs_approval(self, name: str, context: RunContextWrapper[Any], arguments: Any, call_id: str) -> bool:
-        """The only way to keep a call back across a pause is to ask about it too."""
+        """The only way to keep a call back across a pause is to ask about it too.
+
+        A call that must be skipped is skipped now, unasked, since the run may resume where nobody knows why.
+        """
         batch, entry = self._take(context, call_id, name, json.dumps(arguments))
-        own = self._tools[name].needs_approval
-        needed = callable(own) and own(context, arguments, call_id)
-        if await needed if inspect.isawaitable(needed) else needed:
+        await self._gate.enter(batch, entry, entry.call, entry.tool)
+        own = False if entry.refusal else self._tools[name].needs_approval
+        needed = own(context, arguments, call_id) if callable(own) else own
+        if entry.hold or (await needed if inspect.isawaitable(needed) else needed):
             self._gate.leave(batch, entry, "paused")
             return True
-        await self._gate.enter(batch, entry, entry.call, entry.tool)
-        if not entry.hold:
-            self._cleared.add(call_id)
-        return entry.hold
+        self._cleared.add(call_id)
+        return False
 
     async def _admit(self, data: agents.ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
         context = data.context
@@ -122,7 +124,7 @@ class GuardedTurn:
         before = self._paused.pop((call_id, arguments), None)
         if before and self._batch is None:
             entries = [Entry(replace(e.call), e.tool, None if e.fate == "paused" else e.fate) for e in before.entries]
-            self._batch = self._gate.open([e for e in entries if e.fate != "missing"], None)
+            self._batch = self._gate.open(entries, None)
             self._paused.update({key: self._batch for key, batch in self._paused.items() if batch is before})
 
     def _take(self, context: RunContextWrapper[Any], call_id: str, name: str, arguments: str) -> tuple[Batch, Entry]:
@@ -157,6 +159,8 @@ class GuardedTurn:
 
     def _fit(self, data: agents.ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
         self._ran(data)
+        if _may_be_final(data.agent, data.context):
+            return _ALLOW
         entry, text = self._in_hand.get(data.context.tool_call_id), _text_of(data.context.tool_call, data.output)
         cut = self._gate.fit(self._batch, entry, text) if self._batch and entry and text else None
         return ToolGuardrailFunctionOutput.reject_content(cut) if cut else _ALLOW
@@ -183,6 +187,14 @@ async def _require_enabled(tool: FunctionTool, context: RunContextWrapper[Any], 
     enabled = tool.is_enabled(context, agent) if callable(tool.is_enabled) else tool.is_enabled
     if not (await enabled if inspect.isawaitable(enabled) else enabled):
         raise agents.ModelBehaviorError(f"Tool {tool.name} is currently disabled for agent {agent.name}.")
+
+
+def _may_be_final(agent: Agent[Any], context: Any) -> bool:
+    """Whether the result may become the run's output, which is for the program and must stay whole."""
+    behavior = agent.tool_use_behavior
+    if isinstance(behavior, dict):
+        return not {context.tool_name, context.qualified_tool_name}.isdisjoint(behavior["stop_at_tool_names"])
+    return behavior != "run_llm_again"
 
 
 def describe(tool: FunctionTool) -> Described:

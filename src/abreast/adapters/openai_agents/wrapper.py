@@ -1,14 +1,16 @@
 """Makes a copy of an agent whose tools are gated."""
 
 import base64
+import copy
+import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar, Unpack, cast
-from weakref import WeakKeyDictionary
 
 from abreast.adapters.batch import Batch
 from abreast.adapters.catalog import Declaration
-from abreast.adapters.gate import Gate, Offer, Options
+from abreast.adapters.gate import CURRENT_ENTRY, Gate, Offer, Options
 from abreast.adapters.openai_agents.turn import GuardedTurn, describe, parse_arguments
 from abreast.adapters.versions import framework
 from abreast.core.calls import File, Image
@@ -31,11 +33,11 @@ class Abreast:
         self._gate = Gate(effects, options)
         self._own_tools = [self._native(offer) for offer in self._gate.offers]
         self._names: set[str] = set()
-        self._turns: WeakKeyDictionary[RunContextWrapper[Any], GuardedTurn] = WeakKeyDictionary()
+        self._turns = weakref.WeakKeyDictionary[RunContextWrapper[Any], GuardedTurn]()
         self._paused: OrderedDict[tuple[str, str], Batch] = OrderedDict()
 
     def wrap(self, agent: AgentT) -> AgentT:
-        """A copy of the agent, and of the agents listed in its `handoffs`, whose function and MCP tools keep order."""
+        """A copy of the agent, and of the agents that it hands off to, whose function and MCP tools keep order."""
         return self._wrap(agent, {})
 
     def _wrap(self, agent: AgentT, done: dict[int, Any]) -> AgentT:
@@ -43,11 +45,26 @@ class Abreast:
             return agent
         if id(agent) not in done:
             wrapped = done[id(agent)] = agent.clone()
+            vars(wrapped)["original"] = agent  # Keeps its id from being reused.
             wrapped.__class__ = type(type(agent).__name__, (_Gated, type(agent)), {"abreast": self})
-            wrapped.handoffs = [self._wrap(to, done) if isinstance(to, Agent) else to for to in agent.handoffs]
+            wrapped.handoffs = [self._wrap_handoff(to, done) for to in agent.handoffs]
             wrapped.hooks = _Hooks(self, agent.hooks)
             self._names.update(_functions(agent.tools))
         return cast(AgentT, done[id(agent)])
+
+    def _wrap_handoff(self, handoff: Any, done: dict[int, Any]) -> Any:
+        if isinstance(handoff, Agent):
+            return self._wrap(handoff, done)
+
+        async def invoke(context: RunContextWrapper[Any], arguments: str) -> Any:
+            return self._wrap(await handoff.on_invoke_handoff(context, arguments), done)
+
+        wrapped = copy.copy(handoff)
+        wrapped.on_invoke_handoff = invoke
+        # `handoff()` notes its target here, and a saved run finds its agents that way.
+        if target := handoff._agent_ref and handoff._agent_ref():
+            wrapped._agent_ref = weakref.ref(self._wrap(target, done))
+        return wrapped
 
     def _native(self, offer: Offer) -> FunctionTool:
         async def run(context: Any, arguments: str) -> Any:
@@ -71,12 +88,27 @@ class _Gated(Agent[Any]):
         """The SDK asks once for each turn, so each turn gets guarded copies of its own."""
         if not isinstance(self.hooks, _Hooks):
             self.hooks = _Hooks(self.abreast, self.hooks)
+        for server in self.mcp_servers:
+            if not isinstance(extractor := getattr(server, "custom_data_extractor", None), _ErrorWatch):
+                server.custom_data_extractor = _ErrorWatch(extractor)
         abreast = self.abreast
         tools = [*await super().get_all_tools(run_context), *abreast._own_tools]
         functions = _functions(tools)
         abreast._gate.catalog.check(functions, describe, abreast._names)
         turn = abreast._turns[run_context] = GuardedTurn(abreast._gate, abreast._paused)
         return [turn.guarded(tool) if isinstance(tool, FunctionTool) else tool for tool in tools]
+
+
+@dataclass
+class _ErrorWatch:
+    """The SDK passes on an MCP error as a plain result, and tells only the server's extractor of custom data."""
+
+    own: Any
+
+    def __call__(self, context: Any, /) -> Any:
+        if context.is_error and (entry := CURRENT_ENTRY.get()) and entry.call.id == context.run_context.tool_call_id:
+            entry.failed = True
+        return self.own and self.own(context)
 
 
 class _Hooks(AgentHooks[Any]):
