@@ -67,6 +67,7 @@ SHAPES = [
     *("if {0}; then {1}; else {0}; fi", "timeout 9 {0}", "env LC_ALL=C {0}", "LC_ALL=C {0}", "nice {0}", "time {0}"),
     *("command {0}", "xargs {0} < p", "xargs -I@ {0} @ < p", "bash -c {script}", "sh -c {script}", "[[ -n {path} ]]"),
     *("find {path} | xargs {0}", "find {path} -type f -print0 | xargs -0 {0}", "for v in {path}; do {0} $v; done"),
+    *("{0} $PWD/a", 'cd sub && {0} "$(pwd)"', "cd dirlink && {0} $PWD/../e", "find sub | sort | xargs {0}"),
     *("find . -name 's*' | xargs -I@ {0} @", "find {path} -type f -o -name '*t' -exec {0} {{}} +"),
     *("for v in other/*/*; do {0} $v; done", "mkdir new; {0} new/../../*", "find other -type f | xargs {0}"),
     *("find sub -type f -exec {0} {{}} \\;", "find sub other -name e -exec {0} {{}} +", "v={path} | :; {0} $v"),

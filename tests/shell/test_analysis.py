@@ -56,6 +56,7 @@ def names(resources):
         ("find src -type f -exec wc {} +", "src", ""),
         ("find src -type f -print0 | xargs -0 grep -r x", "/w src", ""),
         ("mv a b && cat b", "", "a b b/a"),
+        ('cat $PWD/a; cd src && wc "$(pwd)/b"', "a src/b", ""),
         ("gofmt -w a.go", "", "a.go"),
         *((c, "*", "") for c in ("git diff $(git merge-base a b)..HEAD", "git shortlog -sne", "git ls-remote origin")),
         *((c, "*", "") for c in ("cat src/*.py", "grep -R x src", "find -L .", "diff a b", 'cat "$(cat a)"')),
@@ -168,10 +169,10 @@ def test_order(root, commands, steps):
 
 
 def test_commands_include_those_in_wrappers_and_substitutions():
-    assert analyze("timeout 5 npm test | tee $(pwd)").commands == [
+    assert analyze("timeout 5 npm test | tee $(date)").commands == [
         ("timeout", "5", "npm", "test"),
         ("npm", "test"),
-        ("pwd",),
+        ("date",),
         ("tee", "…"),
     ]
 

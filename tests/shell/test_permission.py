@@ -51,6 +51,7 @@ def test_other_reads_overlap_but_need_approval(root, command):
         *("find a 2>&1 | xargs cat", 'find a | xargs grep "x$(head -c1)"', "find a -printf x | xargs cat"),
         *("find a | xargs -d/ cat", "find a | xargs -0 cat", "find a | cat a | xargs cat", "find -L a | xargs cat"),
         *("bash -c 'cat a; find a' | xargs cat", "{ cat a; find a; } | xargs cat", "find 'a b' | xargs cat"),
+        *("find a | head -c3 | xargs cat", "find a | sort a | xargs cat", "cd src; cat $PWD/../a"),
         *("for f in x[' ../secret'; do cat $f; done", "for f in 'x ../'*; do cat $f; done"),
     ],
 )
@@ -58,7 +59,7 @@ def test_names_that_may_not_be_those_on_disk(root, command):
     assert ask(root, command)
 
 
-@pytest.mark.parametrize("command", ["find . -type f | xargs cat", "for f in */*; do cat $f; done"])
+@pytest.mark.parametrize("command", ["find . -type f | sort | head -9 | xargs cat", "for f in */*; do cat $f; done"])
 def test_a_name_that_would_be_split(root, command):
     assert ask(root, command) is None
     assert ask(root, f"mkdir 'x ..'; touch 'x ../secret'; {command}", "writes")

@@ -25,6 +25,7 @@ Outcome = tuple[Places, Places]
 
 _UNKNOWN = Word("", "unknown")
 _ASSIGNMENT = re.compile(rb"([A-Za-z_]\w*)=")
+_SELECTION = re.compile(rb"sort( -u)?|(head|tail)( -(n ?)?\d+)?")
 _KEYWORDS = frozenset({"if", "then", "elif", "else", "fi", "while", "until", "do", "done"})
 _CLAUSES = frozenset({"elif_clause", "else_clause", "do_group"})
 _EXPRESSIONS = frozenset({"unary_expression", "binary_expression"})
@@ -84,13 +85,11 @@ class Script:
         self._around = around
         self._variables: dict[str, Word] = {}
         self._expander = Expander(self._source.data, self._variables, self._substitute)
-        self._here: Places = frozenset()
         self._loops = 0
 
     def walk(self, places: Places) -> None:
         self._sequence(self._source.parts(self._source.root), places, certain=True)
-        names = [name for name in self._expander.inherited if name != "PWD"]
-        if names:
+        if names := self._expander.inherited:
             self._line.add(Step(places, beyond=f"it reads ${names[0]} from the environment", uses="environment"))
 
     def _sequence(self, nodes: list[Node], places: Places, certain: bool = False) -> Places:
@@ -123,7 +122,7 @@ class Script:
             if isinstance(item, Unit):
                 piped = listing if listing and self._keeps_streams(item) else None
                 passed, failed = self._unit(item, places, certain=False, piped=piped)
-                listing = self._listing(item)
+                listing = piped if piped and self._selects_lines(item, piped) else self._listing(item)
                 if "|" not in items:
                     after = passed | failed
         return after, after
@@ -134,6 +133,9 @@ class Script:
         if step and step.listing and len(step.commands) == len(self._around) + 1 and self._keeps_streams(unit):
             return step.listing
         return None
+
+    def _selects_lines(self, unit: Unit, listing: Listing) -> bool:
+        return listing.separator == "\n" and bool(_SELECTION.fullmatch(b" ".join(map(self._source.text, unit.words))))
 
     def _keeps_streams(self, unit: Unit) -> bool:
         """Whether it is a program that has the pipes on either side of it to itself."""
@@ -182,14 +184,14 @@ class Script:
         self._line.run(words, places, around)
 
     def _expand(self, node: Node, places: Places) -> list[Word]:
-        self._here = places
+        self._expander.here = places
         return self._line.count(self._expander.words(node.start_byte, node.end_byte))
 
     def _assignment(self, node: Node, places: Places) -> tuple[str, Word]:
         name = _ASSIGNMENT.match(self._source.data, node.start_byte, node.end_byte)
         if not name:
             raise not_understood()
-        self._here = places
+        self._expander.here = places
         values = self._line.count(self._expander.words(name.end(), node.end_byte))
         # An assignment expands no braces or globs, and expands a tilde after a colon too.
         exact = len(values) == 1 and values[0].literal and b":~" not in self._source.text(node)
@@ -305,9 +307,9 @@ class Script:
         # Bash ends backticks at the next backtick, quoted or not, and takes one level of backslashes off first.
         if opening != node.child(0) or (text[:1] == b"`" and re.search(rb"[`\\#]", text[1:-1])):
             raise not_understood()
-        places, first = self._here, len(self._line.steps)
+        places, first = self._expander.here, len(self._line.steps)
         self._sequence(self._source.parts(node)[1:-1], places)
         if text[:1] == b"<" and any(how == "write" for step in self._line.steps[first:] for how, _ in step.touches):
             raise Unclear("a write in `<(...)` may go on after the command ends")
-        self._here = places
+        self._expander.here = places
         return node.end_byte

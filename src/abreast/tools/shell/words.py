@@ -8,7 +8,8 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from abreast.tools.shell.steps import ANY_WORDS, Unclear, Word, quoted, split_from
+from abreast.tools.shell.disk import real_path
+from abreast.tools.shell.steps import ANY_WORDS, Places, Unclear, Word, quoted, split_from
 
 _PLAIN = re.compile(rb"""([\w./:=@%+,^-]+)|'([^']*)'|"([^"$`\\]*)\"""")
 _VARIABLE = (
@@ -32,6 +33,7 @@ _BRACES = re.compile(r"([^{}]*+)\{([^{},]*+,[^{}]*+)\}([^{}]*+)")
 _SEQUENCE = re.compile(r"\{[\w+-]++\.\.")
 _WILD = re.compile(r"[*?\[]")
 _ONE_FIELD = re.compile(r"[\w./:=@%+,^~-]+")
+_SPLIT_KINDS = ("run", "name", "braced")
 _HIDDEN, _GAP = "\x01", "\x02"
 """In the mask of a word, these stand for a quoted character and for text that is known only at run time."""
 
@@ -43,6 +45,8 @@ class Expander:
         self._data = data
         self._variables = variables
         self._substitute = substitute
+        self.here: Places = frozenset()
+        """Where the shell is as it expands."""
         self.inherited: list[str] = []
         """The variables that were taken from the environment."""
 
@@ -88,13 +92,14 @@ class Expander:
             if kind == "quote":
                 in_quotes, text = not in_quotes, ""
             elif kind == "run":
-                text, position = None, self._substitute(token.start())
+                position = self._substitute(token.start())
+                text = self._value("PWD") if self._data[token.start() : position] == b"$(pwd)" else None
             elif kind == "ansi":
                 text = token[kind].decode().replace("\\n", "\n").replace("\\t", "\t")
             elif kind in ("name", "braced", "edit"):
                 text = self._value((token["name"] or token["braced"]).decode())
-                if kind == "edit" or not (in_quotes or _ONE_FIELD.fullmatch(text or "")):
-                    text = None
+            if kind == "edit" or (kind in _SPLIT_KINDS and not (in_quotes or _ONE_FIELD.fullmatch(text or ""))):
+                text = None
             splits |= text is None and not in_quotes and token[0] != b"$?"
             # Empty quotes add nothing, except that they stop the expansion of a tilde beside them.
             if text != "" or masks[-1:] == ["~"] or (self._data[position : position + 1] == b"~" and not in_quotes):
@@ -110,6 +115,10 @@ class Expander:
             return value.text if value.literal else None
         if name == "HOME":
             return os.environ.get("HOME")
+        if name == "PWD":
+            place = next(iter(self.here)) if len(self.here) == 1 else None
+            # Behind a link, the shell's name for the folder depends on how it was started.
+            return place if place and place.isprintable() and real_path(place) == place else None
         if len(name) > 1 or name.isalpha():
             self.inherited.append(name)
         return None
