@@ -11,6 +11,7 @@ from abreast.testing import Use
 PROMPT = "Assess order {id}."
 TOOLS_FILE = """
 import os
+import threading
 from pathlib import Path
 from abreast import tool
 
@@ -24,6 +25,8 @@ def refund(id: str, amount: float):
         log.write(f"{id}\\n")
     if os.environ.get("DIE_AT") == id:
         os.kill(os.getpid(), 9)
+    if os.environ.get("HANG_AT") == id:
+        threading.Event().wait()
     return "refunded"
 """
 

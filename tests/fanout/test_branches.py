@@ -106,6 +106,7 @@ async def test_the_last_turn_is_kept_for_the_report(fan):
     ("step", "caps", "reason"),
     [
         (Use("look", {"id": "1"}), {"max_turns": 2}, "used its 2 turns without a report"),
+        (report("great"), {"max_turns": 2}, "without a report; report(status='great'"),
         ("All is well.", {}, "no valid final answer"),
         (Fail(400, "bad schema"), {}, "bad schema"),
         (Say("No.", end="refusal"), {}, "refused"),

@@ -94,6 +94,15 @@ def test_ctrl_c_stops_the_job_and_another_signal_leaves_it_for_a_worker(commands
         assert job.counts["ok" if how == signal.SIGTERM else "aborted"] == 12
 
 
+def test_ctrl_c_while_applying_says_what_may_have_landed(commands, stack):
+    id = commands.json(*commands.launch(stack.enter_context(ScriptedModel(refunding)), 3))["job"]
+    owner = commands.start("apply", id, "--max-concurrency", 1, HANG_AT="002")
+    wait_for(lambda: commands.refunds() == ["001", "002"])
+    owner.send_signal(signal.SIGINT)
+    assert "3 proposals: 1 applied, 1 ready, 1 interrupted." in owner.communicate()[0]
+    assert owner.returncode == 130
+
+
 def test_three_workers_on_postgres_survive_kills_of_a_worker_the_launcher_and_the_owner(commands, stack, postgres_url):
     commands.store = postgres_url
     gate, pids = threading.Event(), {}

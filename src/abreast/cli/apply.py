@@ -11,6 +11,7 @@ from abreast.cli.settings import load_settings
 from abreast.core.text import counted, safe_line
 
 if TYPE_CHECKING:
+    from abreast.fanout.owner import Owner
     from abreast.fanout.proposals import Proposal
 
 _WIDEST_RANGE = 10_000_000
@@ -50,13 +51,27 @@ async def main(args: argparse.Namespace) -> int:
         with tools_of(settings, meta, approve=Person(Screen()) if person_is_there() else None) as dispatcher:
             owner = Owner(job, dispatcher, ceilings=[Ceiling.parse(text) for text in args.ceiling])
             decisions = {"approve": args.approve, "reject": args.reject}
-            proposals = owner.proposals(**decisions) if args.list else await owner.apply(**decisions)
+            proposals, signals = (owner.proposals(**decisions), []) if args.list else await _apply(owner, decisions)
         if args.json:
             job_view.say_branches(job.rows(), **job_view.job_facts(job), proposals=[p.as_json() for p in proposals])
         else:
             _show(proposals, job_view.command(settings.store, "apply", job.id))
+    if signals:
+        return 128 + signals[0]
     is_settled = args.list or all(proposal.state in ("applied", "rejected") for proposal in proposals)
     return Exit.OK if is_settled else Exit.INCOMPLETE
+
+
+async def _apply(owner: "Owner", decisions: dict[str, list[int]]) -> "tuple[list[Proposal], list[int]]":
+    """After Ctrl-C too, the reader must learn what was applied and what may have been."""
+    import asyncio
+
+    from abreast.cli.screen import on_interrupt
+
+    applying = asyncio.create_task(owner.apply(**decisions))
+    with on_interrupt(applying.cancel) as signals:
+        await asyncio.wait([applying])
+    return owner.proposals() if applying.cancelled() else applying.result(), signals
 
 
 def _show(proposals: "list[Proposal]", command: str) -> None:

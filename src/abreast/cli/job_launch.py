@@ -10,6 +10,7 @@ from dataclasses import asdict, fields, replace
 from typing import Any
 
 from abreast.agent.prices import Price
+from abreast.agent.store import StoreError
 from abreast.cli import job_view, output
 from abreast.cli.job_options import is_url, meta_for, model_of, settings_for, tools_of, vouch_for
 from abreast.cli.output import Exit
@@ -34,7 +35,7 @@ _JOB_OPTIONS = ("rerun", "ceiling", "lease", "price", "system")
 async def launch(args: argparse.Namespace) -> int:
     _check(args)
     settings = load_settings(args)
-    earlier = Job.open(id, settings.store) if (id := args.rerun or args.attach) else None
+    earlier = Job.open(args.rerun or args.attach, settings.store) if args.rerun or args.attach else None
     if earlier and args.attach and earlier.state.ended is not None:
         with earlier:
             return _report(args, earlier, settings, [])
@@ -63,11 +64,15 @@ async def launch(args: argparse.Namespace) -> int:
                 fanout.reopen(job)
             at_most = quote(job.state.unfinished, job.spec.caps, fanout.model.price)
             screen.lines(f"Job {job.id}. {job_view.quote_line(at_most)}", *_proposing(fanout))
+            attach = job_view.command(settings.store, "fanout", "--attach", job.id)
             if args.detach:
-                screen.lines(f"For its rows: {job_view.command(settings.store, 'fanout', '--attach', job.id)}")
+                screen.lines(f"For its rows: {attach}")
                 job_view.say_branches([], job=job.id) if args.json else output.say(job.id)
                 return Exit.OK
-            signals = await _work(fanout, job, screen)
+            try:
+                signals = await _work(fanout, job, screen)
+            except StoreError as error:
+                raise StoreError(f"{error} The job is kept: {attach}") from None
             return _report(args, job, settings, signals)
 
 

@@ -38,6 +38,7 @@ def report_tool() -> Tool:
 
 def judge(number: int, item: Any, run: Run, outcomes: list[tuple[Call, Result]], cut_short: str | None) -> Row:
     """`cut_short` says why the branch was ended from outside, or by a limit."""
+    bad_reports = [_described(c, r) for c, r in outcomes if c.name == REPORT and r.status != "ok"]
     outcomes = [(call, result) for call, result in outcomes if call.name != REPORT]
     row = Row(number, item, "aborted", turns=run.turn_count, usage=run.usage, cost=run.cost)
     row.failures = [_described(call, result) for call, result in outcomes if result.status != "ok"]
@@ -46,7 +47,7 @@ def judge(number: int, item: Any, run: Run, outcomes: list[tuple[Call, Result]],
     lasting = _lasting_failures(outcomes)
     if not isinstance(report := run.output, dict):
         row.finding = next((step.text for step in reversed(run.turns) if step.text), "")
-        row.reason = "; ".join([cut_short or "it ended without a report", *lasting])
+        row.reason = "; ".join([cut_short or "it ended without a report", *lasting, *bad_reports[-1:]])
         return row
     row.status, row.coverage, row.finding = report["status"], as_text(report.get("coverage")), report["finding"]
     row.confidence = _confidence(report.get("confidence"))
