@@ -1,7 +1,6 @@
 """The whole loop, with the store on, beside the five peers.
 
 The agent always streams. The peers get whole responses, which cost them less, unless --stream is given.
-300 turns take the peers minutes, so by default only the quickest of them plays that: name others with --deep.
 """
 
 import argparse
@@ -22,6 +21,8 @@ from bench.harness import figure, heading, save
 from bench.peers.peer import PEERS, Peer
 from bench.peers.workloads import lookup, noop
 
+PARTS = ["wide", "deep", "launch", "long", "facts"]
+DEPTH = 300
 OURS = "abreast"
 DRIVER = "bench.agent_driver:agent"
 
@@ -48,10 +49,11 @@ def width(peer: Peer, calls: int, stream: bool) -> Measure:
     return played.cpu * 1000, played.wrong
 
 
-def depth(peer: Peer, stream: bool) -> Measure:
+def depth(name: str, stream: bool) -> Measure:
     """Three results of 2 KB a turn. The median of the nine turns around the 300th, or of the last that it reached."""
-    turns = [[noop(3 * turn + number, 2048) for number in range(3)] for turn in range(305)]
-    played = peer.play(turns, setting_for(peer), stream=stream)
+    turns = [[noop(3 * turn + number, 2048) for number in range(3)] for turn in range(DEPTH + 5)]
+    with peer_for(name) as peer:
+        played = peer.play(turns, setting_for(peer), stream=stream)
     clocks = [cpu for _, _, cpu in played.marks[::3]][-10:]
     wrong = played.wrong and f"after {len(played.marks) // 3} turns, {played.wrong[:70]}"
     return median(after - before for before, after in pairwise(clocks)) * 1000, wrong
@@ -69,16 +71,19 @@ def contest(title: str, share: float, names: list[str], rounds: int, measure: Ca
         right += [] if any(wrongs) else [median(values)]
 
 
-def compare(names: list[str], deep: list[str], stream: bool) -> None:
+def wide(names: list[str], stream: bool) -> None:
     with ExitStack() as stack:
-        peers = {name: stack.enter_context(peer_for(name)) for name in {OURS, *names, *deep}}
-        for calls, share, rounds in ((10, 1 / 2, 21), (1000, 1 / 5, 3)):
+        peers = {name: stack.enter_context(peer_for(name)) for name in [*names, OURS]}
+        for calls, share, rounds in ((10, 1 / 2, 41), (1000, 1 / 5, 3)):
             title = f"CPU for a {calls:,}-call turn and the closing reply"
             contest(title, share, names, rounds, lambda name, calls=calls: width(peers[name], calls, stream))
-        contest(
-            "CPU for the 300th turn, with 2 MB of history", 1 / 10, deep, 1, lambda name: depth(peers[name], stream)
-        )
-    contest("Launch to first request", 1, names, 3, launch)
+
+
+def deep(names: list[str], stream: bool) -> None:
+    """Two play at once, since getting there takes a peer up to minutes, and only its own CPU time counts."""
+    with ThreadPoolExecutor(2) as pool:
+        plays = {name: pool.submit(depth, name, stream) for name in [OURS, *reversed(names)]}  # Hermes takes longest.
+    contest("CPU for the 300th turn, with 2 MB of history", 1 / 10, names, 1, lambda name: plays[name].result())
 
 
 def long_run(turns: int = 3000) -> None:
@@ -136,13 +141,18 @@ def six_facts() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["peers", "long", "facts"], help="peers, long or facts")
+    parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
-    parser.add_argument("--deep", nargs="*", choices=PEERS, default=["langchain"], help="peers to play 300 turns")
     parser.add_argument("--stream", action="store_true", help="have the peers stream too")
     options = parser.parse_args()
-    if "peers" in options.parts:
-        compare(options.peers, options.deep, options.stream)
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"{min(unknown)} is not one of {', '.join(PARTS)}")
+    if "wide" in options.parts:
+        wide(options.peers, options.stream)
+    if "deep" in options.parts:
+        deep(options.peers, options.stream)
+    if "launch" in options.parts:
+        contest("Launch to first request", 1, options.peers, 5, launch)
     if "long" in options.parts:
         long_run()
     if "facts" in options.parts:

@@ -10,6 +10,7 @@ import pytest
 from abreast import AbreastError, Agent
 from abreast.agent import Limits, Model, ModelError, Store
 from abreast.agent.events import Retrying
+from abreast.agent.providers.clients import client_for
 from abreast.core.errors import MissingExtraError
 from abreast.testing import Fail, Say, ScriptedModel
 from tests.agent.desk import Desk, get, put, serving
@@ -203,6 +204,16 @@ def test_a_mistyped_setting(make, words):
         make()
 
 
+@pytest.mark.parametrize("format", ["openai-chat", "anthropic"])
+async def test_a_base_url_keeps_its_query_and_a_key_loses_its_line_ending(format, monkeypatch):
+    with ScriptedModel(["ok"]) as server:
+        model = Model(f"{format}:m", base_url=f"{server.url}/v1?api-version=1")
+        monkeypatch.setenv(model.provider.key_variables[0], "from-a-crlf-file\r")
+        assert (await Agent(model).run("Go")).output == "ok"
+    client = await client_for(model.provider)
+    assert (client.base_url.path.count("v1"), client.default_query) == (format != "anthropic", {"api-version": "1"})
+
+
 async def test_keys_are_never_stored(tmp_path):
     key, store = "sk-very-secret-key", tmp_path / "s.db"
     with ScriptedModel([get("a"), Fail(401, f"Incorrect key {key}")]) as server, pytest.raises(ModelError) as raised:
@@ -244,6 +255,12 @@ SSE = (
 async def test_events_are_read_however_they_are_framed_and_split():
     with raw_server(*(bytes([byte]) for byte in SSE)) as url:
         assert (await Agent("openai-chat:m", base_url=url).run("Go")).output == "é\u2028!"
+
+
+async def test_a_character_may_be_split_between_events():
+    halves = (b'data: {"choices":[{"delta":{"content":"\\u%b"}}]}\n\n' % half for half in (b"d83d", b"de00"))
+    with raw_server(*halves, SSE) as url:
+        assert (await Agent("openai-chat:m", base_url=url).run("Go")).output == "😀é\u2028!"
 
 
 async def test_a_last_event_needs_no_blank_line():

@@ -70,6 +70,13 @@ def test_a_resumed_task_answers_for_its_earlier_denials_until_they_are_made_good
     assert "Denied: " not in project.run("show", id).stdout
 
 
+def test_a_job_whose_server_did_not_start_is_incomplete(project):
+    servers = project.write("servers.json", json.dumps({"mcpServers": {"tracker": {"command": "./missing"}}}))
+    with ScriptedModel(["I had no way to file it."]) as server:
+        options = *model_options(server), "--mcp", servers, "--allow-tool", "mcp__tracker__file"
+        assert "did not start" in project.run("run", "Go", *options, status=3).stderr
+
+
 def test_a_task_is_read_in_the_encodings_that_shells_write(project):
     with ScriptedModel(lambda request: request.user_text) as server:
         with open(project.write("task", "Café?".encode("utf-16"))) as task:

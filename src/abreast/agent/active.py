@@ -150,6 +150,7 @@ class ActiveRun:
                 if timer:
                     timer.cancel()
                 self._stopped_as = self._stopped_as or "stopped"  # So that nothing cancels the task as it ends.
+                self._sitting = None  # Its copy of the history is freed now, though the caller may keep this.
                 self._get_up()
 
     async def _sit_down(self) -> Sitting:

@@ -3,10 +3,12 @@
 import asyncio
 import gc
 import os
+import sys
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property
 from importlib import import_module
+from types import ModuleType
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -72,7 +74,8 @@ class Model:
             raise InputError("A client has its own base URL and key. Pass either the client or those.")
         self.base_url = base_url or str(getattr(client, "base_url", "")) or None
         self.host = _host(self.base_url) if self.base_url else None
-        self.provider: Provider = _load(*_PROVIDERS[self.format])(self.name, self.base_url, api_key)
+        module, kind = _PROVIDERS[self.format]
+        self.provider: Provider = getattr(_load(module), kind)(self.name, self.base_url, api_key)
         self.provider.own_client = client is None
         self.provider.breakpoints &= cache_breakpoints
         if client is not None and not self.provider.accepts(client):
@@ -116,12 +119,13 @@ class Model:
     async def stream(self, body: Body, around: AbstractAsyncContextManager[Any] | None) -> AsyncGenerator[Any, None]:
         """Send an encoded request once, and yield the raw events of the reply. Raises `ModelError`."""
         begun = False
-        if "listing" not in vars(self) and not (self._price and self.context_window):
-            # The price list loads while the model thinks, rather than between its reply and the calls.
-            asyncio.get_running_loop().call_later(_SECONDS_TO_SEND, in_thread, lambda: self.listing)
         async with around or nullcontext():
             try:
-                async with await self.provider.send(self._client or await client_for(self.provider), body) as events:
+                client = self._client or await client_for(self.provider)
+                if "listing" not in vars(self) and not (self._price and self.context_window):
+                    # The price list loads while the model thinks, rather than between its reply and the calls.
+                    asyncio.get_running_loop().call_later(_SECONDS_TO_SEND, in_thread, lambda: self.listing)
+                async with await self.provider.send(client, body) as events:
                     async for event in events:
                         begun = True
                         yield event
@@ -143,7 +147,8 @@ class Model:
     def keys(self) -> list[str]:
         """Whatever may let a request in, which no message and no store may hold."""
         url = urlsplit(self.base_url or "")
-        given = self.provider.api_key, getattr(self._client, "api_key", None), url.password, url.query
+        given: tuple[object, ...] = self.provider.api_key, getattr(self._client, "api_key", None), url.password
+        given += tuple(pair.partition("=")[2] for pair in url.query.split("&"))
         keys = *given, *map(os.environ.get, self.provider.key_variables)
         return [key.strip() for key in keys if isinstance(key, str) and len(key.strip()) >= 8]
 
@@ -152,13 +157,18 @@ class Model:
         return explain(error, begun, model=self.name, server=self._server, key=variable, secrets=self.keys)
 
 
-def _load(module: str, kind: str) -> Any:
-    """An SDK's import makes much that lasts and little garbage, so collecting meanwhile only delays the start."""
-    collecting = gc.isenabled()
+def _load(module: str) -> ModuleType:
+    """An SDK's import makes much that lasts and little garbage, so going through it only delays the start."""
+    if (name := f"abreast.agent.providers.{module}") in sys.modules:
+        return import_module(name)
+    collecting, frozen = gc.isenabled(), gc.get_freeze_count()
     gc.disable()
     try:
-        return getattr(import_module(f"abreast.agent.providers.{module}"), kind)
+        return import_module(name)
     finally:
+        gc.freeze()
+        if not frozen:
+            gc.unfreeze()  # All is now in the oldest generation, which the collector seldom visits.
         if collecting:
             gc.enable()
 

@@ -65,6 +65,7 @@ class _Recorder:
             sitting.turn = None
             if self._step:
                 self._close(turn, self._step)
+            del self._turn  # It holds this listener, and a wide turn is too much to leave to the collector.
         sitting.check()
         if turn.reply is None or turn.reply.stop_reason == "error":
             raise sitting.agent.model.explain(turn.error or "it broke off")

@@ -13,14 +13,13 @@ from abreast.agent.limits import Limits
 from abreast.agent.model import Model
 from abreast.agent.run import Run
 from abreast.agent.store import Store
-from abreast.cli import inputs, output
+from abreast.cli import inputs, loop, output
 from abreast.cli.output import Exit
 from abreast.cli.prompts import Person
 from abreast.cli.run_view import RunView, undone
 from abreast.cli.screen import Screen, on_interrupt, person_is_there
 from abreast.cli.settings import Settings
 from abreast.cli.toolbox import open_dispatcher
-from abreast.cli.turn_view import Outcome
 from abreast.core.errors import AbreastError, InputError
 from abreast.core.text import safe_text
 from abreast.fanout.delegate import delegation
@@ -48,7 +47,7 @@ def converse(
             limits=Limits(settings.max_turns, settings.max_tokens, settings.max_cost, settings.max_time),
             ask=person.clarify if person else None,
         )
-        run, first, signals = asyncio.run(_drive(agent, view, meta, message, run_id, follow_ups))
+        run, first, signals = loop.run(_drive(agent, view, meta, message, run_id, follow_ups))
         left = undone(run.steps[first:])
         screen.end_line()
         if args.json:
@@ -58,7 +57,9 @@ def converse(
         view.close(run, left)
         if run.status != "done":
             output.warn(_what_now(run, settings, store))
-    return _exit_status(run, left, signals)
+        # A job that was allowed a tool of a server that did not start has not done its work, whatever the model says.
+        lacking = settings.mcp and any(n.startswith("mcp__") and n not in dispatcher.tools for n in settings.allow_tool)
+    return _exit_status(run, not lacking and all(call.effects.safe for call, _ in left), signals)
 
 
 async def _drive(
@@ -103,14 +104,14 @@ def _what_now(run: Run, settings: Settings, store: Store) -> str:
     return cause
 
 
-def _exit_status(run: Run, left: list[Outcome], signals: list[int]) -> int:
+def _exit_status(run: Run, complete: bool, signals: list[int]) -> int:
     if run.status == "stopped":
         return 128 + signals[0] if signals else Exit.STOPPED
     if run.status in _LIMITS:
         return Exit.LIMIT
     if run.status != "done":
         return Exit.FAILED
-    return Exit.OK if all(call.effects.safe for call, _ in left) else Exit.INCOMPLETE
+    return Exit.OK if complete else Exit.INCOMPLETE
 
 
 def text_of(argument: str | None) -> str | None:

@@ -1,10 +1,11 @@
 """Messages, on the Anthropic SDK."""
 
 import os
+import re
 from typing import Any
 
 from abreast.agent.providers.base import NO_KEY, USUAL_MAX_OUTPUT, Body, Events, Fields, Provider, Schemas
-from abreast.agent.providers.sse import post, transport
+from abreast.agent.providers.sse import connection, post
 from abreast.core.errors import needs_extra
 from abreast.wire.reply import Message
 
@@ -21,7 +22,7 @@ class Anthropic(Provider):
 
     def __init__(self, name: str, base_url: str | None, api_key: str | None) -> None:
         # The SDK adds /v1 itself, and people paste the URL that they give to OpenAI's.
-        super().__init__(name, base_url and base_url.rstrip("/").removesuffix("/v1"), api_key)
+        super().__init__(name, base_url and re.sub(r"/v1/*(?=\?|$)", "", base_url), api_key)
         self.breakpoints = True
 
     def prefix(self, system: str, tools: Schemas) -> Fields:
@@ -41,10 +42,8 @@ class Anthropic(Provider):
 
     def connect(self) -> Any:
         # The loop makes the span for each request, so the SDK's own would count its tokens twice.
-        settings: dict[str, Any] = {"base_url": self.base_url, "open_telemetry": False}
-        client = anthropic.AsyncAnthropic(
-            api_key=self.api_key, http_client=transport(anthropic, self.base_url), **settings
-        )
+        settings = connection(anthropic, self.base_url) | {"open_telemetry": False}
+        client = anthropic.AsyncAnthropic(api_key=self.api_key, **settings)
         if client.api_key or client.auth_token or client.credentials:
             return client
         if not (self.base_url or os.environ.get("ANTHROPIC_BASE_URL")):

@@ -5,7 +5,7 @@ import re
 from typing import Any, ClassVar
 
 from abreast.agent.providers.base import NO_KEY, Body, Events, Fields, Provider, Schemas
-from abreast.agent.providers.sse import post, transport
+from abreast.agent.providers.sse import connection, post
 from abreast.core.errors import needs_extra
 from abreast.wire.reply import Message
 
@@ -19,11 +19,10 @@ class _OpenAI(Provider):
     path: ClassVar[str]
 
     def connect(self) -> Any:
-        key = self.api_key or os.environ.get("OPENAI_API_KEY")
+        key = (self.api_key or os.environ.get("OPENAI_API_KEY", "")).strip()  # A CRLF file leaves a \r on it.
         if not (key or self.base_url or os.environ.get("OPENAI_BASE_URL")):
             raise self.missing_key()
-        http = transport(openai, self.base_url)
-        return openai.AsyncOpenAI(api_key=key or NO_KEY, base_url=self.base_url, http_client=http)
+        return openai.AsyncOpenAI(api_key=key or NO_KEY, **connection(openai, self.base_url))
 
     @staticmethod
     async def disconnect(client: Any) -> None:

@@ -5,7 +5,9 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic_core import from_json
 
 from abreast.agent.providers.base import Body, Events, read_on_thread
 
@@ -13,12 +15,17 @@ _BLOCK = 128 * 1024
 """A long body goes out in blocks of about this size, which spares several copies of the whole."""
 
 _SECONDS_TO_HANG_UP = 0.5
-_decode = json.JSONDecoder().decode
 
 
-def transport(sdk: Any, base_url: str | None) -> Any:
-    """aiohttp takes half the CPU of the SDKs' usual transport, but fails on a URL that holds a user's name."""
-    return None if urlsplit(base_url or "").username else sdk.DefaultAioHttpClient()
+def connection(sdk: Any, base_url: str | None) -> dict[str, Any]:
+    """The settings of a client that say where and how it sends."""
+    url = urlsplit(base_url or "")
+    return {
+        "base_url": base_url and url._replace(query="").geturl(),  # The SDKs would put the path after the query.
+        "default_query": dict(parse_qsl(url.query, keep_blank_values=True)),
+        # aiohttp takes half the CPU of the usual transport, but fails on a URL that holds a user's name.
+        "http_client": None if url.username else sdk.DefaultAioHttpClient(),
+    }
 
 
 async def post(sdk: Any, client: Any, path: str, body: Body, *, routed: bool, ours: bool, **options: Any) -> Events:
@@ -54,33 +61,40 @@ class _Blocks:
 
 
 async def _events_in(response: Any) -> AsyncGenerator[Any, None]:
-    """The data of server-sent events. The SDKs' own readers take three times as long over a wide turn."""
-    data: list[str] = []
-    unended: list[str] = []
-    async with aclosing(response), aclosing(response.aiter_text()) as chunks:
+    """The data of server-sent events. The SDKs' own readers take several times as long over a wide turn."""
+    data = b""
+    unended: list[bytes] = []
+    async with aclosing(response), aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:
             unended.append(chunk)
-            if "\n" not in chunk:
+            if b"\n" not in chunk:
                 continue
-            *lines, rest = "".join(unended).split("\n")
+            *lines, rest = b"".join(unended).split(b"\n")
             unended = [rest]
             for line in lines:
-                if line.startswith("data:"):
-                    data.append(line[5:])
-                elif data and line in ("", "\r"):
-                    text, data = "\n".join(data).strip(), []
-                    if text == "[DONE]":
+                if line[:5] == b"data:":
+                    data = b"%b\n%b" % (data, line[5:]) if data else line[5:]
+                elif data and line in (b"", b"\r"):
+                    text, data = data.strip(), b""
+                    if text == b"[DONE]":
                         await _read_to_end(chunks)
                         return
                     if text:
                         yield _decode(text)
     # Some servers leave their last event unended. One that was cut off does not parse.
-    last = "".join(unended)
+    last = b"".join(unended)
     with suppress(json.JSONDecodeError):
-        yield _decode("\n".join([*data, last[5:]] if last.startswith("data:") else data))
+        yield _decode(data + last[5:] if last.startswith(b"data:") else data)
 
 
-async def _read_to_end(chunks: AsyncIterator[str]) -> None:
+def _decode(text: bytes) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:  # It is three times as fast, but refuses half a character, which some servers send.
+        return json.loads(text.decode(errors="replace"))
+
+
+async def _read_to_end(chunks: AsyncIterator[bytes]) -> None:
     """Only then can the connection be used again. The reply is whole already, so no failure here matters."""
     with suppress(Exception):
         async with asyncio.timeout(_SECONDS_TO_HANG_UP):
