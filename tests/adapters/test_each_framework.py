@@ -186,6 +186,13 @@ class TestPydanticAI:
         assert "<AB>" in results(model)[4]
         assert [bar.status for bar in timeline.turns[0]] == ["ok", "error", "ok", "skipped", "ok"]
 
+    async def test_a_mapping_may_name_a_hidden_tool_but_not_a_renamed_one(self):
+        toolset = pydantic_ai.FunctionToolset(Rows().tools())
+        with scripted() as model:
+            await pydantic_agent(model, [], toolsets=[toolset.filtered(lambda ctx, tool: False)]).run("go")
+            with pytest.raises(DeclarationError, match="rows_append"):
+                await pydantic_agent(model, [], toolsets=[toolset.prefixed("rows")]).run("go")
+
     async def test_a_long_failure_is_cut(self):
         def build() -> str:
             raise pydantic_ai.ModelRetry("error\n" * 100_000)

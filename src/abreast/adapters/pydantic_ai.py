@@ -1,7 +1,7 @@
 """For pydantic-ai: `Agent(..., capabilities=[Abreast(effects={...})])`."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -187,9 +187,7 @@ class _Gated(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         tools = await self.wrapped.get_tools(ctx)
-        hidden: list[str] = []
-        self.wrapped.apply(lambda toolset: hidden.extend(toolset.tools if isinstance(toolset, FunctionToolset) else ()))
-        self.gate.catalog.check(tools, _describe, hidden)
+        self.gate.catalog.check(tools, _describe, _hidden(self.wrapped, tools))
         return tools
 
     async def call_tool(
@@ -215,6 +213,16 @@ class _Gated(WrapperToolset[Any]):
             if isinstance(error, ToolFailed | ModelRetry):
                 error.message = gate.fit(batch, entry, error.message) or error.message
             raise
+
+
+def _hidden(toolset: AbstractToolset[Any], offered: Mapping[str, ToolsetTool[Any]]) -> Iterator[str]:
+    """The function tools that are not on offer for now, under their own name or any other."""
+    leaves: list[AbstractToolset[Any]] = []
+    toolset.apply(leaves.append)
+    shown = {id(_source(tool)) for tool in offered.values()}
+    for leaf in leaves:
+        if isinstance(leaf, FunctionToolset):
+            yield from (name for name, tool in leaf.tools.items() if id(tool.function_schema) not in shown)
 
 
 def _source(tool: Any) -> Any:

@@ -57,7 +57,7 @@ class Abreast:
             return self._wrap(handoff, done)
 
         async def invoke(context: RunContextWrapper[Any], arguments: str) -> Any:
-            return self._wrap(await handoff.on_invoke_handoff(context, arguments), done)
+            return self._wrap(await handoff.on_invoke_handoff(context, arguments), dict(done))
 
         wrapped = copy.copy(handoff)
         wrapped.on_invoke_handoff = invoke
