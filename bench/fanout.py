@@ -1,6 +1,7 @@
 """Fan-out: the flood job against one at a time, memory at 10,000 items, and throughput with 1 and 2 workers.
 
-One at a time is timed on every twentieth order and scaled, unless `--full` is given.
+One at a time is timed on every twentieth order and scaled, unless `--full` is given. None of those has a slow carrier,
+so the scaling understates the speed-up a little.
 """
 
 import asyncio
@@ -85,7 +86,7 @@ def flood(full):
 
         async def compare():
             await run(items[:1], 1)  # So that neither side pays for the imports.
-            return await run(items if full else items[1::20], 1), await run(items, 8)
+            return await run(items if full else items[2::20], 1), await run(items, 8)
 
         alone, job = asyncio.run(compare())
         figure("requests at once", most_at_once(), at_most=8)
