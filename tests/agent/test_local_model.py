@@ -27,8 +27,10 @@ def url(tmp_path_factory):
     command = [folder / "llama/bin/llama-server", "--model", folder / "model.gguf", "--jinja", "--chat-template-file"]
     command += [template, "--host", "127.0.0.1", "--port", str(port), "--ctx-size", "2048", "--parallel", "1"]
     command += ["--threads", "1"]  # Its threads spin, which is very slow on a busy machine.
+    command += ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]  # Half floats are slow.
     log = tmp_path_factory.mktemp("llama") / "log"
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
+    one_thread = os.environ | {"MKL_NUM_THREADS": "1"}
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, env=one_thread) as server:
         try:
             while not is_ready(f"http://127.0.0.1:{port}/health"):
                 assert server.poll() is None, log.read_text()

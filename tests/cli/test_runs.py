@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-import socket
 
 import pytest
 
@@ -137,11 +136,10 @@ def test_a_failed_run_is_kept_and_a_secret_url_is_not(project):
     assert not any(b"hunter2" in path.read_bytes() for path in project.root.glob("runs.db*") if path.is_file())
 
 
-def test_a_dead_server(project):
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-        assert "Could not reach" in project.fails("run", "Go", "--model", "openai-chat:m", "--base-url", url)
+def test_a_server_that_stays_down_is_one_line_however_often_it_is_tried(project):
+    with ScriptedModel(lambda request: Fail(503, retry_after=0)) as server:
+        assert "Try again later. To go on: abreast resume" in project.fails("run", "Go", *model_options(server))
+    assert len(server.requests) == 5
 
 
 @pytest.mark.parametrize(

@@ -57,11 +57,11 @@ def write_weights(writer, config):
     interleaved = numpy.arange(head).reshape(2, -1).T.ravel()
     with safe_open(hf_hub_download(REPOSITORY, "model.safetensors"), "numpy") as weights:
         for name in weights.keys():  # noqa: SIM118  It is not a dict.
-            tensor = weights.get_tensor(name).astype("float32")
+            tensor = weights.get_tensor(name).astype("float32")  # The portable build is far slower on half floats.
             if name.endswith(("q_proj.weight", "k_proj.weight")):
                 tensor = tensor[(numpy.arange(0, len(tensor), head)[:, None] + interleaved).ravel()]
             target = names.get_name(name.removesuffix(".weight")) + ".weight"
-            writer.add_tensor(target, tensor.astype("float16" if tensor.ndim == 2 else "float32"))
+            writer.add_tensor(target, tensor)
 
 
 def main(out):

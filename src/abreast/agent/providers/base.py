@@ -20,7 +20,7 @@ Events = AbstractAsyncContextManager[AsyncIterable[Any]]
 NO_KEY = "none"
 """The SDKs insist on a key, even for a server that wants none."""
 
-READ_TIMEOUT = 600
+MAX_SILENCE = 600
 """Seconds of silence after which a server counts as dead."""
 
 USUAL_MAX_OUTPUT = 16_384

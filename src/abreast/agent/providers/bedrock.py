@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from abreast.agent.failures import ModelError
-from abreast.agent.providers.base import READ_TIMEOUT, Body, Events, Fields, Provider, Schemas, read_on_thread
+from abreast.agent.providers.base import MAX_SILENCE, Body, Events, Fields, Provider, Schemas, read_on_thread
 from abreast.core.errors import InputError, needs_extra
 from abreast.wire.reply import Message
 
@@ -55,7 +55,7 @@ class Bedrock(Provider):
         return message | {"content": [*message["content"], _BREAKPOINT]}
 
     def connect(self) -> Any:
-        config = Config(retries={"total_max_attempts": 1}, read_timeout=READ_TIMEOUT, max_pool_connections=256)
+        config = Config(retries={"total_max_attempts": 1}, read_timeout=MAX_SILENCE, max_pool_connections=256)
         session = boto3.Session()
         region = session.region_name or os.environ.get("AWS_REGION")
         if self.base_url and not re.search(r"\.(amazonaws\.com|api\.aws)\b", self.base_url):

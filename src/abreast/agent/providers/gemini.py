@@ -4,7 +4,7 @@ import os
 from contextlib import aclosing
 from typing import Any
 
-from abreast.agent.providers.base import NO_KEY, READ_TIMEOUT, Body, Events, Fields, Provider, Schemas
+from abreast.agent.providers.base import MAX_SILENCE, NO_KEY, Body, Events, Fields, Provider, Schemas
 from abreast.core.errors import needs_extra
 from abreast.wire.reply import Message
 
@@ -33,7 +33,7 @@ class Gemini(Provider):
 
     def connect(self) -> Any:
         key = self.api_key or next(filter(None, map(os.environ.get, self.key_variables)), None)
-        options = types.HttpOptions(timeout=READ_TIMEOUT * 1000)
+        options = types.HttpOptions(timeout=MAX_SILENCE * 1000)
         if self.base_url:
             options.base_url = self.base_url.rstrip("/").removesuffix("/v1beta")
             return genai.Client(vertexai=False, api_key=key or NO_KEY, http_options=options)
