@@ -6,7 +6,9 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import get_origin
 
 import agents
 import pydantic
@@ -21,7 +23,7 @@ from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command, RetryPolicy, Send
 from mcp import StdioServerParameters, stdio_client
 from openai import AsyncOpenAI
@@ -33,13 +35,14 @@ from strands.models.openai import OpenAIModel
 from strands.tools.executors import SequentialToolExecutor
 from strands.tools.mcp import MCPClient
 
-from abreast import Budget, Image, tool
+from abreast import Budget, Dispatcher, Image, tool
 from abreast.adapters import batch, langchain, openai_agents, versions
 from abreast.adapters import pydantic_ai as pydantic_adapter
 from abreast.adapters import strands as strands_adapter
 from abreast.adapters.timeline import Timeline
 from abreast.core.errors import DeclarationError, MissingExtraError
 from abreast.testing import ScriptedModel
+from tests.adapters import frameworks
 from tests.adapters.conftest import use
 from tests.adapters.frameworks import ErrorsAsResults
 from tests.adapters.test_conformance import EFFECTS, Rows, edit, read, with_review
@@ -614,3 +617,31 @@ def test_a_missing_framework_names_its_extra(monkeypatch):
 def test_a_mistyped_option():
     with pytest.raises(DeclarationError, match="Did you mean budget"):
         langchain.Abreast(buget=None)
+
+
+@pytest.mark.parametrize(
+    ("build", "context"),
+    [
+        (frameworks.pydantic, pydantic_ai.RunContext[None]),
+        (frameworks.openai, agents.RunContextWrapper[None]),
+        (frameworks.langchain_agent, ToolRuntime),
+        (frameworks.strands_agent, strands.ToolContext),
+    ],
+)
+async def test_a_decorated_function_may_take_the_frameworks_context(build, context, monkeypatch):
+    monkeypatch.setattr(strands, "tool", partial(strands.tool, context="runtime"))
+    together, seen = asyncio.Barrier(2), []
+
+    @tool(writes="rows/{row}")
+    async def put(runtime: context, row: int) -> str:
+        """Put."""
+        seen.append(runtime)
+        await asyncio.wait_for(together.wait(), 20)
+        return "put"
+
+    with ScriptedModel([[use("put", row=1), use("put", row=2)], "Done."]) as model:
+        await build(frameworks.Setup(model.url, [put], {}))()
+    assert [result.text for result in model.requests[-1].results] == ["put", "put"]
+    assert [isinstance(each, get_origin(context) or context) for each in seen] == [True, True]
+    with pytest.raises(DeclarationError, match="context as 'runtime'"):
+        Dispatcher([put])

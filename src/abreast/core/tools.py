@@ -124,7 +124,7 @@ class FunctionTool(Tool, Generic[P, R]):
         first = next(iter(inspect.signature(function).parameters), "") if inspect.isfunction(function) else ""
         in_class = function.__qualname__.rpartition(".")[0].rpartition(".")[2].isidentifier() if first else False
         self.unbound = self._binds_to_class or first == "self" or (first == "cls" and in_class)
-        docstring, parameters, validate = describe(name, function, skip_first=self.unbound)
+        docstring, parameters, validate, self.contexts = describe(name, function, skip_first=self.unbound)
         super().__init__(name, docstring if description is None else description, parameters, function, **options)
         self.validate = validate
         self.defaults = {}

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import islice
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_origin, get_type_hints
 
 from abreast.core.calls import Arguments
 from abreast.core.errors import DeclarationError, ToolError
@@ -15,6 +15,16 @@ Validator = Callable[[Arguments], Arguments]
 """Returns the keyword arguments for the tool's function, or raises `ToolError`."""
 
 _MOST_COMPLAINTS = 8
+_FRAMEWORKS = ("pydantic_ai", "agents", "langchain_core", "langgraph", "strands")
+_CONTEXTS = ("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime", "RunnableConfig", "BaseStore")
+
+
+class Signature(NamedTuple):
+    description: str
+    schema: dict[str, Any]
+    validate: Validator
+    contexts: list[str]
+    """The parameters that an agent framework fills in. The model never sees them."""
 
 
 def _invalid(complaints: list[tuple[Any, str]]) -> ToolError:
@@ -47,7 +57,7 @@ def compile_schema(tool: str, schema: dict[str, Any]) -> Any:
         raise DeclarationError(f"Tool {tool!r} has a broken schema: {str(error).splitlines()[0]}") from None
 
 
-def describe(tool: str, function: Callable[..., Any], skip_first: bool) -> tuple[str, dict[str, Any], Validator]:
+def describe(tool: str, function: Callable[..., Any], skip_first: bool) -> Signature:
     """A function's description, JSON Schema and validator, from its signature and docstring."""
     import docstring_parser
     from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -72,10 +82,12 @@ def describe(tool: str, function: Callable[..., Any], skip_first: bool) -> tuple
     for p in parameters:
         if p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL):
             raise DeclarationError(f"Tool {tool!r}: a model passes arguments by name, which {p.name!r} forbids.")
-    # Fields are numbered and aliased, because a parameter may have a name that pydantic keeps for itself.
-    names = {f"field_{number}": p.name for number, p in enumerate(parameters)}
     try:
         hints = _hints(inner, parameters)
+        contexts = [p.name for p in parameters if _is_context(hints[p.name])]
+        parameters = [p for p in parameters if p.name not in contexts]
+        # Fields are numbered and aliased, because a parameter may have a name that pydantic keeps for itself.
+        names = {f"field_{number}": p.name for number, p in enumerate(parameters)}
         fields: dict[str, Any] = {}
         for field, p in zip(names, parameters, strict=True):
             hint, default = hints[p.name], ... if p.default is p.empty else p.default
@@ -111,7 +123,14 @@ def describe(tool: str, function: Callable[..., Any], skip_first: bool) -> tuple
             raise _invalid([([name], "Extra inputs are not permitted") for name in sorted(taken)])
         return values | dict(valid.__pydantic_extra__)
 
-    return (docstring.description or "").strip(), schema, validate
+    return Signature((docstring.description or "").strip(), schema, validate, contexts)
+
+
+def _is_context(hint: Any) -> bool:
+    if get_origin(hint) is Annotated:
+        hint = hint.__origin__
+    kind = get_origin(hint) or hint
+    return getattr(kind, "__name__", "") in _CONTEXTS and kind.__module__.partition(".")[0] in _FRAMEWORKS
 
 
 def _hints(function: Callable[..., Any], parameters: list[inspect.Parameter]) -> dict[str, Any]:

@@ -30,6 +30,9 @@ def flatten(tools: ToolLike) -> Iterator[Tool | ToolSource]:
         tools = tools.__func__.bound_to(tools.__self__)
     if isinstance(tools, FunctionTool) and tools.unbound:
         raise DeclarationError(f"Tool {tools.name!r} is a method. Pass it from an instance, as instance.{tools.name}.")
+    if isinstance(tools, FunctionTool) and tools.contexts:
+        remedy = "Give the tool to that framework, with an adapter."
+        raise DeclarationError(f"Tool {tools.name!r} takes a framework's context as {tools.contexts[0]!r}. {remedy}")
     if isinstance(tools, Tool | ToolSource):
         yield tools
     elif callable(tools):
