@@ -163,4 +163,5 @@ class Run(Summary):
 
     @property
     def seconds_saved(self) -> float:
+        """At most: calls that competed for the processor would each have been quicker alone."""
         return sum(step.seconds_saved for step in self.turns)

@@ -87,7 +87,7 @@ def bill(run: Run) -> str:
     parts = [counted(run.turn_count, "turn")]
     if tool_turns := sum(bool(step.calls) for step in run.turns):
         parts.append(f"{counted(run.call_count, 'call')} ({run.call_count / tool_turns:.1f} per tool turn)")
-    parts += [tokens(run.usage), dollars(run.cost), f"{seconds(run.seconds_saved)} saved against one by one"]
+    parts += [tokens(run.usage), dollars(run.cost), f"up to {seconds(run.seconds_saved)} saved against one by one"]
     return f"Run {run.id}: {', '.join(parts)}."
 
 
