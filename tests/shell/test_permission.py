@@ -159,6 +159,8 @@ def test_allowed_commands_match_each_parsed_command(root, command, allowed):
 def test_the_remedy_works_and_always_covers_one_command(root):
     first, second = ask(root, "npm test"), ask(root, "npm test; curl x")
     assert first.remedy == "--allow-command 'npm test'"
+    both = "--allow-command 'git add' --allow-command 'git commit' --allow writes"
+    assert ask(root, "git add -A && git commit -qm x && echo > a").remedy == both
     assert ask(root, "A=1 npm test").remedy == "--allow-command 'A=1 npm test'"
     assert first.scope != second.scope
 

@@ -20,6 +20,7 @@ from abreast.tools.shell.steps import MAX_PATH, SPLIT, Step, Unclear, Word, quot
 Allow = Literal["reads", "writes", "all"]
 
 _WRITES, _ALL = "--allow writes", "--allow all"
+_MOST_REMEDIES = 8
 
 
 class Policy:
@@ -68,25 +69,32 @@ class Policy:
             return None
         asks: list[Ask] = []
         checked: set[object] = set()
+        prefixes = list(self._prefixes)
         for step in analysis.steps:
-            if any(words[: len(prefix)] == prefix for words in step.commands for prefix in self._prefixes):
+            if any(words[: len(prefix)] == prefix for words in step.commands for prefix in prefixes):
                 continue
             try:
                 if (step.globbed_flags or step.splits) and analysis.effects.writes:
                     raise Unclear("it may make a file whose name would be passed on as a flag or as other names")
                 asks += filter(None, self._paths(step))
                 origin = (step.program, step.uses, step.custom, step.places, step.launched, len(step.commands))
-                if origin not in checked and all(ask.remedy == _WRITES for ask in asks):
+                if origin not in checked and all(ask.remedy != _ALL for ask in asks):
                     checked.add(origin)
                     check_origin(step, analysis, self.root)
             except Unclear as unclear:
-                asks.append(Ask(str(unclear), _remedy(step)))
-            if any(ask.remedy != _WRITES for ask in asks):
+                prefixes.append(_prefix_of(step))
+                text = shlex.join(word.text for word in prefixes[-1])
+                asks.append(Ask(str(unclear), f"--allow-command {shlex.quote(text)}" if text else _ALL))
+            if any(ask.remedy == _ALL for ask in asks):
                 break
-        # The gravest reason is the one to show.
-        ask = next((ask for ask in asks if ask.remedy != _WRITES), asks[0] if asks else None)
-        folder = min(place or "" for place in analysis.steps[0].places) if ask else ""
-        return ask and Ask(ask.reason, ask.remedy, f"{folder}: {analysis.command}")
+        if not asks:
+            return None
+        # The gravest reason is the one to show, and the remedy must cover the whole line.
+        gravest = max(asks, key=lambda ask: (ask.remedy == _ALL, ask.remedy != _WRITES))
+        remedies = dict.fromkeys(ask.remedy for ask in asks)
+        remedy = _ALL if _ALL in remedies or len(remedies) > _MOST_REMEDIES else " ".join(remedies)
+        folder = min(place or "" for place in analysis.steps[0].places)
+        return Ask(gravest.reason, remedy, f"{folder}: {analysis.command}")
 
     def _outside(self, verb: str, path: str) -> Ask | None:
         real = real_path(path) if len(path) <= MAX_PATH else None
@@ -177,11 +185,12 @@ def _prefix(text: str) -> tuple[Word, ...]:
     return tuple(map(Word, words))
 
 
-def _remedy(step: Step) -> str:
+def _prefix_of(step: Step) -> tuple[Word, ...]:
+    """The first words to allow for this step: its settings, its program and any subcommand. Empty if unknown."""
     words = step.commands[-1] if step.commands else ()
     program = next((n for n, word in enumerate(words) if "=" not in word.text), 0)
     words = words[: program + 2]
     if not words or not all(word.literal for word in words[: program + 1]):
-        return _ALL
+        return ()
     subcommand = words[-1].literal and words[-1].text.replace("-", "").isalpha() and not words[-1].may_be_flag
-    return "--allow-command " + shlex.quote(shlex.join(word.text for word in words[: program + 1 + subcommand]))
+    return words[: program + 1 + subcommand]
