@@ -116,6 +116,12 @@ async def test_a_search_sees_an_earlier_change_to_the_ignore_file(tree):
     assert turn.results[1].text == "src/deep/b.ts:2:needle"
 
 
+async def test_a_search_waits_for_a_change_to_gits_exclude_file(repo):
+    repo.files(**{"src/c": "needle\n"})
+    turn = await repo.start(write(".git/info/exclude", "c\n"), search("needle", path="src"))
+    assert [wait.position for wait in turn.waits(1)] == [0]
+
+
 async def test_neither_path_nor_the_users_ripgrep_settings_matter(desk, monkeypatch):
     desk.files(f="hit\n", settings="--invert-match\n")
     monkeypatch.setenv("RIPGREP_CONFIG_PATH", str(desk / "settings"))

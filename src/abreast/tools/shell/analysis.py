@@ -93,7 +93,7 @@ def _effects(steps: list[Step], cwd: str) -> Effects:
             else:
                 reads[path] = None
                 if how == "search":
-                    reads.update(dict.fromkeys(_ignore_files(path, cwd)))
+                    reads.update(dict.fromkeys(ignore_files(path, cwd)))
     for folder in dict.fromkeys(entered):
         # `cd` needs only that the folder exists, which any use of a path below it already waits for.
         if folder != cwd and not any(path.startswith(folder + "/") for path in (*reads, *writes)):
@@ -106,7 +106,7 @@ def _effects(steps: list[Step], cwd: str) -> Effects:
     )
 
 
-def _ignore_files(path: str, cwd: str) -> list[str]:
+def ignore_files(path: str, cwd: str) -> list[str]:
     """The files above a searched path that say what it leaves out, up to the top of its repository or else `cwd`."""
     above = [path]
     while above[-1] != "/" and len(above) <= 32:

@@ -14,6 +14,7 @@ from abreast.core.calls import Arguments
 from abreast.core.effects import FILE, Effects
 from abreast.core.errors import ToolError
 from abreast.core.text import counted
+from abreast.tools.shell.analysis import ignore_files
 from abreast.tools.workspace.root import Root
 from abreast.tools.workspace.schema import PATH, field, parameters
 
@@ -34,7 +35,6 @@ PARAMETERS = parameters(
     limit=field("integer", f"The most results. Default {LIMIT}.", minimum=1, maximum=MAX_LIMIT),
 )
 
-_IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
 _EVERYTHING = ("", "*", "**", "**/*")
 _WILDCARD = re.compile(r"[*?{]")
 _MATCH = re.compile(r"\0(\d+):")
@@ -44,13 +44,8 @@ _CONTEXT = re.compile(r"\0(\d+)-")
 def effects(root: Root, arguments: Arguments) -> Effects:
     """A search reads its whole root, and the ignore files of the folders above that."""
     path = root.absolute(arguments.get("path", "."))
-    reads = [FILE + path]
-    folder = os.path.normpath(path)
-    if not os.path.isfile(path):
-        while folder.startswith(root.path + os.sep):
-            folder = os.path.dirname(folder)
-            reads += [FILE + os.path.join(folder, name) for name in _IGNORE_FILES]
-    return Effects(tuple(reads))
+    above = [] if os.path.isfile(path) else ignore_files(os.path.normpath(path), root.path)
+    return Effects(tuple(FILE + name for name in (path, *above)))
 
 
 async def search_files(
