@@ -1,10 +1,12 @@
+import threading
+
 import pytest
 
-from abreast import AbreastError, tool
-from abreast.agent import Limits, ModelError, Price
+from abreast import AbreastError, Agent, tool
+from abreast.agent import Limits, ModelError, Price, current_run
 from abreast.agent.prices import price_of
 from abreast.core.calls import Usage
-from abreast.testing import Fail, Say, Use
+from abreast.testing import Fail, Say, ScriptedModel, Use
 from tests.agent.desk import get, put, serving
 
 
@@ -130,3 +132,17 @@ async def test_the_cap_stays_above_the_thinking_budget_up_to_the_limit_and_for_n
         assert (await agent.run("Go")).status == "max_tokens"
     assert min(request.body["max_tokens"] for request in server.requests) > 20_000
     assert not all(request.tools for request in server.requests)
+
+
+async def test_a_read_that_starts_early_can_wait_for_the_exact_allowance():
+    started = threading.Event()
+
+    @tool(reads=())
+    async def left() -> str:
+        started.set()
+        await current_run().billed()
+        return str(current_run().allowance()[0])
+
+    with ScriptedModel([Say("", [Use("left")], usage=Usage(900, 100), end_delay=started.wait), "ok"]) as server:
+        await Agent("openai-chat:m", [left], base_url=server.url, limits=Limits(tokens=5000)).run("Go")
+    assert server.requests[1].results[0].text == "4000"

@@ -1,6 +1,7 @@
 """A run in progress, as its caller holds it."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import nullcontext
@@ -73,6 +74,11 @@ class ActiveRun:
         """Add a sub-agent's spending to this run's bill and limits. Call it on the run's event loop."""
         if self._sitting and not self._task.done():
             self._sitting.add(Step("expense", usage=usage, cost=cost))
+
+    async def billed(self) -> None:
+        """Wait until `allowance` is exact: a read may start in mid-reply, before that reply's cost is known."""
+        if self._sitting and min(self.allowance()) < math.inf:
+            await self._sitting.billed.wait()
 
     def allowance(self) -> tuple[float, float]:
         """The tokens and dollars that this sitting may still spend. Infinite where it has no limit."""

@@ -65,6 +65,9 @@ class Sitting:
         self._lowered_cap = math.inf
         self._sent_cap = 0
         self.turn: Turn | None = None
+        self.billed = asyncio.Event()
+        """Clear while a request is out, whose cost is not yet known."""
+        self.billed.set()
         self.stopping = False
         self.must_answer = False
         """Whether the next turn is kept for the final answer."""
@@ -92,6 +95,7 @@ class Sitting:
         self.check()
         max_output = self._max_output(prompt.tokens)
         self._sent_cap = max_output or 0
+        self.billed.clear()
         if self.spans:
             self.spans.request_sent()
         hook = self.agent.around_request
@@ -100,6 +104,7 @@ class Sitting:
 
     def replied(self, prompt: Prompt, reply: Reply, step: Step | None = None) -> None:
         """Bill a request: on its step if the reply joins the history, and otherwise as an expense."""
+        self.billed.set()
         if self.spans:
             self.spans.replied(reply)
         model = self.agent.model

@@ -42,8 +42,9 @@ class Anthropic(Provider):
 
     def connect(self) -> Any:
         # The loop makes the span for each request, so the SDK's own would count its tokens twice.
-        settings = connection(anthropic, self.base_url) | {"open_telemetry": False}
-        client = anthropic.AsyncAnthropic(api_key=self.api_key, **settings)
+        client = anthropic.AsyncAnthropic(
+            api_key=self.api_key, open_telemetry=False, **connection(anthropic, self.base_url)
+        )
         if client.api_key or client.auth_token or client.credentials:
             return client
         if not (self.base_url or os.environ.get("ANTHROPIC_BASE_URL")):
