@@ -143,6 +143,7 @@ def delegation(
         tree, depth = (seat.tree, seat.depth + 1) if seat else (_Tree(caps, pace, lock), 1)
         if top := None if seat else parent:
             tree = trees.setdefault(top, tree)
+            await top.billed()  # This call may have started in mid-reply, before that reply was counted.
             tree.confine(top)
         try:
             if (chosen := own_model or (parent.agent.model if parent else None)) is None:
