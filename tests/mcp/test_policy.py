@@ -49,6 +49,7 @@ async def test_a_hint_earns_only_overlap(serve, log):
     turn = await Dispatcher(source).run(batch("mcp__hinted__one", "mcp__trusted__one", "mcp__trusted__grow"))
     assert statuses(turn) == ["denied", "ok", "denied"]
     assert '"trust": true' in turn.results[0].text and "--allow all" in turn.results[2].text
+    assert f"--allow-tool {turn.results[2].name}," in turn.results[2].text
 
     dispatcher = Dispatcher(source, allow_tools=["mcp__hinted__two"])
     link = {"after": {"$from": 0}}

@@ -1,7 +1,11 @@
 import os
 import re
 import resource
+import sqlite3
 import stat
+import subprocess
+import sys
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -65,6 +69,18 @@ async def test_what_cannot_be_read_says_why(desk):
     for result, expected in zip(await desk.run(*map(read, cases)), cases.values(), strict=True):
         assert result.status != "ok"
         assert expected in result.text
+
+
+async def test_an_open_database_keeps_its_locks(desk):
+    with closing(sqlite3.connect(desk / "runs.db", isolation_level=None)) as database:
+        database.executescript("PRAGMA journal_mode = wal; CREATE TABLE runs (id)")
+        results = await desk.run(read("runs.db"), read("runs.db-shm"), patch("runs.db", "runs", "x"))
+        results += await desk.run(write("runs.db", ""))
+        assert all("in use" in result.text for result in results)
+        # The last to close a database deletes its log, and only the locks say that it is not the last.
+        visit = "import sqlite3; d = sqlite3.connect('runs.db'); d.execute('SELECT * FROM runs'); d.close()"
+        subprocess.run([sys.executable, "-c", visit], cwd=desk / ".", check=True)
+        assert (desk / "runs.db-wal").exists()
 
 
 async def test_a_missing_file_gets_the_same_answer_whatever_an_overlapping_call_makes(desk):

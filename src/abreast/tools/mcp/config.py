@@ -54,6 +54,11 @@ class Server:
     excluded: frozenset[str] = frozenset()
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
 
+    @property
+    def prefix(self) -> str:
+        """What its tools' names begin with here."""
+        return f"mcp__{self.name}__"
+
     def offers(self, tool: str) -> bool:
         return tool not in self.excluded and (self.included is None or tool in self.included)
 

@@ -27,16 +27,17 @@ class Policy:
 def policy_of(server: Server, tool: str, parameters: Collection[str] | None, hint: bool | None, allow: Allow) -> Policy:
     """`hint` is the server's `readOnlyHint`. What the user declared comes before it."""
     declared = server.declarations.get(tool, {})
+    just_this = f"--allow-tool {server.prefix}{tool}"
     if declared.get("writes"):
-        ask = Ask(f"it writes through the MCP server {server.name!r}", "--allow writes") if allow == "reads" else None
-        return Policy(_anchored(declare(tool, parameters, **declared)), False, ask)
+        ask = Ask(f"it writes through the MCP server {server.name!r}", f"{just_this}, or --allow writes")
+        return Policy(_anchored(declare(tool, parameters, **declared)), False, ask if allow == "reads" else None)
     if declared.get("read_only") is False:
         hint = False
     elif declared.get("read_only") or declared.get("reads") is not None:
         return Policy(_anchored(declare(tool, parameters, **declared)), True, None)
     effects = _hinted(server, hint)
-    ask = None if effects.safe or allow == "all" else _ask(server, hint)
-    return Policy(lambda arguments: effects, bool(hint), ask)
+    asks = not effects.safe and allow != "all"
+    return Policy(lambda arguments: effects, bool(hint), _ask(server, hint, just_this) if asks else None)
 
 
 def _hinted(server: Server, hint: bool | None) -> Effects:
@@ -58,10 +59,11 @@ def _only_a_hint(server: Server) -> str:
     return f'only the MCP server {server.name!r} says that it is read-only, and that server is not marked "trust": true'
 
 
-def _ask(server: Server, hint: bool | None) -> Ask:
+def _ask(server: Server, hint: bool | None, just_this: str) -> Ask:
     if hint:
-        return Ask(_only_a_hint(server), f'"trust": true, or the tool\'s "reads", in the entry of {server.name!r}')
-    return Ask(f"it may have side effects through the MCP server {server.name!r}", "--allow all")
+        in_entry = f'"trust": true, or the tool\'s "reads", in the entry of {server.name!r}'
+        return Ask(_only_a_hint(server), f"{just_this}, or {in_entry}")
+    return Ask(f"it may have side effects through the MCP server {server.name!r}", f"{just_this}, or --allow all")
 
 
 def _anchored(effects_of: EffectsOf) -> EffectsOf:

@@ -34,7 +34,6 @@ class Upstream:
         self._background = background
         self._on_change = on_change
         self._report = report
-        self._prefix = f"mcp__{server.name}__"
         self._listed: list[types.Tool] | None = None
         self.tools: list[Tool] = []
         self.connection = Connection(server, self._take, report)
@@ -76,7 +75,7 @@ class Upstream:
                 return _unknown_outcome(error, lingers=relayed or not error.over)
 
         tool = Tool(
-            self._prefix + entry.name,
+            server.prefix + entry.name,
             entry.description or entry.title or "",
             {key: value for key, value in schema.items() if value is not None or key in ("const", "default")},
             call,
@@ -90,14 +89,14 @@ class Upstream:
         tool.reads, tool.writes = declared.get("reads"), declared.get("writes") or None
         tool.read_only = usual.safe and tool.reads is None
         tool.may_write = usual.declared or not usual.writes
-        tool.pool = self._prefix
+        tool.pool = server.prefix
         # The gateway cannot skip what depends on a failed write if only we know what it writes.
         tool.connector = self._send_batch if relayed and tool.writes is None else None
         return tool
 
     async def _send_batch(self, calls: Sequence[Call]) -> list[Output]:
         """Send checked calls to a gateway as one request. It keeps their order."""
-        entries = [(call.name.removeprefix(self._prefix), call.arguments) for call in calls]
+        entries = [(call.name.removeprefix(self._server.prefix), call.arguments) for call in calls]
         try:
             return await self._relay(entries, all(call.effects.safe for call in calls))
         except NoAnswerError as error:

@@ -94,6 +94,9 @@ def open_regular(real: str, shown: str) -> BinaryIO:
         raise ToolError(f'{shown} is a folder. search_files with target="files" lists it.')
     if not stat.S_ISREG(mode):
         raise ToolError(f"{shown} is not a regular file.")
+    # Closing such a file would drop every lock that this process holds on it, as the agent's store does.
+    if os.path.exists(re.sub(r"-(shm|[0-9a-f]{16}\.lock)$", "", real) + "-shm"):
+        raise ToolError(f"{shown} belongs to a SQLite database that is in use. Query it with a program instead.")
     return open(real, "rb")
 
 
