@@ -47,6 +47,7 @@ def names(resources):
         ("sed -i.bak s/a/b/ f", "", "f f.bak"),
         ("sed -i '' s/a/b/ f", "", "f"),
         ("mkdir -p a/b", "", "a a/b"),
+        ("cd a; mkdir -p a/b", "", "a a/a a/a/b a/b"),
         ("cp a b", "a", "b b/a"),
         ("mv a b src", "", "a b src/a src/b"),
         ("rm -f build/*.o", "", "build"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from abreast.tools.shell.rules import Flag, Operands, Rule
 from abreast.tools.shell.scripts import check_awk, check_sed
-from abreast.tools.shell.steps import ANY_WORDS, BSD, Step, Unclear, Word, quoted
+from abreast.tools.shell.steps import ANY_WORDS, BSD, Step, Unclear, Word, join, quoted
 
 _COUNT = re.compile(r"-\d+")
 _NONE = Operands()
@@ -177,9 +177,10 @@ def _make_folders(step: Step, word: Word) -> None:
     """`mkdir -p a/b` may make `a` too, and a later write of `a/c` depends on that."""
     if ".." in word.text.split("/"):
         raise Unclear("it makes folders on both sides of `..`")
-    for path in step.write(word):
-        top = path
-        while (parent := os.path.dirname(top)) not in step.places and not os.path.lexists(parent):
+    step.write(word)
+    for place in sorted(step.places, key=str):
+        top = join("/" if word.text.startswith("/") else place or "/", word.text)
+        while (parent := os.path.dirname(top)) != place and not os.path.lexists(parent):
             top = parent
         step.write(Word(top))
 
