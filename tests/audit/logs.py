@@ -118,7 +118,7 @@ def messages(steps, format):
             continue
         parts = [step] if isinstance(step, Say) else step
         text = "".join(part for part in parts if isinstance(part, Say))
-        calls = [(f"c{number}_{at}", *part) for at, part in enumerate(parts) if not isinstance(part, Say)]
+        calls = [(f"c{number}_{at}", *part[:3]) for at, part in enumerate(parts) if not isinstance(part, Say)]
         answered = [call for call in calls if call[3] is not None]
         history += write.get(format, _bedrock)(text, calls, answered)
     return history

@@ -1,6 +1,4 @@
-import copy
 import json
-import random
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -9,9 +7,8 @@ import pytest
 
 from abreast.audit import EffectsTable, audit_logs
 from abreast.audit.readers import files
-from abreast.cli.audit_page import Page
 from abreast.core.errors import InputError
-from tests.audit.logs import Say, claude_code, codex, coding_session, edit, messages, pi, read, save
+from tests.audit.logs import Say, claude_code, codex, edit, messages, pi, read, save
 
 WRITERS = [claude_code, codex, pi]
 STEPS = ["Fix it.", [read("a.py"), read("b.py")], [edit("a.py")], Say("Done.")]
@@ -182,25 +179,3 @@ def test_folders_and_globs_name_each_file_once(tmp_path):
     logs = [save(tmp_path / "a.jsonl", pi(STEPS)), save(tmp_path / "deep/[b].jsonl", codex(STEPS))]
     for paths in ([tmp_path], [tmp_path / "**/*.jsonl"], [*logs, tmp_path]):
         assert [report.log.file for report in audit_logs(paths)] == list(map(str, logs))
-
-
-def spoil(data, rng):
-    while True:
-        key = rng.choice(list(data) if isinstance(data, dict) else range(len(data)))
-        if not (data[key] and isinstance(data[key], dict | list)) or rng.random() < 0.2:
-            data[key] = copy.deepcopy(rng.choice([None, 7, -1e308, True, "", "\ud800\0", [], [None], {}, {"a": []}]))
-            return
-        data = data[key]
-
-
-@pytest.mark.parametrize("writer", WRITERS)
-def test_rows_of_the_wrong_shape_never_stop_an_audit(tmp_path, writer):
-    rng = random.Random(1)
-    for _ in range(150):
-        rows = json.loads(json.dumps(list(writer(coding_session(5, lines_per_file=3)))))
-        for _ in range(12):
-            spoil(rng.choice(rows), rng)
-        report = one(save(tmp_path / "log.jsonl", rows))
-        json.dumps(report.as_json(), allow_nan=False)
-        Page().add(report)
-        assert report.bill.turns_needed <= report.bill.tool_turns

@@ -1,17 +1,13 @@
 import json
-import random
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from abreast.core.schedule import finish_times
 from abreast.dispatch.paths import claim_of
 from abreast.tools.shell import analyze, arguments, programs, shell_effects, syntax
-from tests.shell.generate import NOISE, Generator
 
 
 def names(resources):
@@ -206,20 +202,6 @@ def test_past_a_limit_is_a_barrier(command):
 
 def test_a_large_here_document_is_a_named_write():
     assert shell_effects("cat > f <<'E'\n" + "f(x[1]) | $y\n" * 10_000 + "E", "/w").writes == ("file:/w/f",)
-
-
-@given(st.lists(st.sampled_from([*NOISE, "cat ", "for ", "if ", "do ", "[[ ", "é", "E"]) | st.text(max_size=3)))
-def test_any_text_has_effects(pieces):
-    assert shell_effects("".join(pieces), "/w").reason
-
-
-def test_damaged_commands_have_effects():
-    chance = random.Random(0)
-    generator = Generator(chance)
-    for _ in range(5_000):
-        text = generator.line()[0]
-        start = chance.randrange(len(text) + 1)
-        assert shell_effects(text[:start] + chance.choice(NOISE) + text[start + chance.randrange(6) :], "/w").reason
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs strace")

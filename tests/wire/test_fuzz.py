@@ -2,7 +2,6 @@
 
 import copy
 import json
-import random
 from contextlib import suppress
 
 import pytest
@@ -12,34 +11,13 @@ from abreast.core.errors import InputError
 from abreast.testing import Say, Use
 from abreast.wire.history import read_history
 from abreast.wire.repair import repair
+from tests.fuzzing import damaged, mutated, seeded
 from tests.wire.support import answered, assemble, reply_of
 
 SAY = Say("Hello.", [Use("read", {"path": "a"}, id="x"), Use("write", {"path": "b"}, id="y")], reasoning="Think.")
-JUNK = [None, True, 0, -1, 1.5, "", "x", "}", '{"a":', "\ud800", [], [None], ["x"], [{}], {}, {"type": "x"}]
 ROUNDS = 1500
 
 pytestmark = pytest.mark.parametrize("format", wire.FORMATS)
-
-
-def places(value):
-    for key in list(value) if isinstance(value, dict) else range(len(value)):
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places(value[key])
-
-
-def mutated(value, rng):
-    value = json.loads(json.dumps(value))
-    for _ in range(rng.randint(1, 3)):
-        holder, key = rng.choice(list(places(value)) or [([0], 0)])
-        if rng.random() < 0.3:
-            del holder[key]
-        else:
-            holder[key] = copy.deepcopy(rng.choice(JUNK))
-    if isinstance(value, list) and value and rng.random() < 0.5:
-        event = rng.choice(value) if rng.random() < 0.5 else value.pop(rng.randrange(len(value)))
-        value.insert(rng.randint(0, len(value)), event)
-    return value
 
 
 def check(reply):
@@ -52,7 +30,7 @@ def check(reply):
 
 
 def test_damaged_streams(format):
-    rng, events = random.Random(1), testing.events(format, SAY)
+    rng, events = seeded(), testing.events(format, SAY)
     for _ in range(ROUNDS):
         reply, early, _ = assemble(mutated(events, rng))
         assert [call.position for call in early] == list(range(len(early)))
@@ -60,7 +38,7 @@ def test_damaged_streams(format):
 
 
 def test_damaged_responses(format):
-    rng, response = random.Random(2), testing.response(format, SAY)
+    rng, response = seeded(), testing.response(format, SAY)
     for _ in range(ROUNDS):
         try:
             reply = reply_of(mutated(response, rng))
@@ -70,26 +48,23 @@ def test_damaged_responses(format):
 
 
 def test_damaged_histories(format):
-    rng, history = random.Random(3), answered(reply_of(testing.response(format, SAY))) * 2
+    rng, history = seeded(), answered(reply_of(testing.response(format, SAY))) * 2
     for _ in range(ROUNDS):
-        damaged = mutated(history, rng)
-        before = copy.deepcopy(damaged)
+        broken = mutated(history, rng)
+        before = copy.deepcopy(broken)
         for work in (read_history, repair):
             with suppress(InputError):
-                work(damaged)
-        assert damaged == before
+                work(broken)
+        assert broken == before
 
 
 def test_damaged_files(format):
-    rng, events = random.Random(4), testing.events(format, SAY)
+    rng, events = seeded(), testing.events(format, SAY)
     lines = [json.dumps(event) for event in events]
     files = ["\n".join(lines), json.dumps(events, indent=1), "".join(f"data: {line}\n\n" for line in lines)]
     for _ in range(ROUNDS):
-        data = bytearray(rng.choice(files).encode())
-        at = rng.randrange(len(data))
-        data[at : at + rng.choice([0, 1, 50, 9999])] = rng.choice([b"", b"\n", b'"', b"\xff", b"\0", b"}", b"[" * 2000])
         try:
-            reply = reply_of(wire.recorded(bytes(data)))
+            reply = reply_of(wire.recorded(damaged(rng.choice(files), rng)))
         except InputError as error:
             assert "\n" not in str(error)
             continue
