@@ -1,3 +1,4 @@
+import json
 import socket
 import subprocess
 import sys
@@ -12,7 +13,8 @@ from abreast.agent import Limits, Model, ModelError, Store
 from abreast.agent.events import Retrying
 from abreast.agent.providers.clients import client_for
 from abreast.core.errors import MissingExtraError
-from abreast.testing import Fail, Say, ScriptedModel
+from abreast.core.events import TextDelta
+from abreast.testing import Fail, Say, ScriptedModel, response
 from tests.agent.desk import Desk, get, put, serving
 
 pytestmark = pytest.mark.usefixtures("no_backoff")
@@ -226,7 +228,7 @@ async def test_keys_are_never_stored(tmp_path):
 
 
 @contextmanager
-def raw_server(*pieces):
+def raw_server(*pieces, headers=b""):
     """Answers every request with these bytes, sent apart. Gives its URL."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -234,7 +236,7 @@ def raw_server(*pieces):
 
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n%b\r\n" % headers)
             for piece in pieces:
                 self.wfile.write(piece)
 
@@ -268,9 +270,50 @@ async def test_a_last_event_needs_no_blank_line():
         assert (await Agent("openai-chat:m", base_url=url).run("Go")).status == "done"
 
 
+@pytest.mark.parametrize("end", ["stop", "length"])
+@pytest.mark.parametrize("format", ["openai-chat", "openai-responses", "anthropic", "gemini"])
+async def test_a_server_that_will_not_stream_gives_the_turn_of_its_whole_response(format, end):
+    whole = response(format, Say("Looking.", [get("a"), put("a"), put("b")], reasoning="Hm.", end=end))
+    desk, alone, events = Desk(), Desk(), []
+    with raw_server(b"\n", json.dumps(whole, indent=1).encode()) as url:
+        agent = Agent(f"{format}:m", desk.dispatcher(), base_url=url, limits=Limits(turns=1))
+        run = await agent.run("Go", on_event=events.append)
+    turn = await alone.dispatcher().run(whole)
+    assert (run.messages[-1], run.usage, desk.writes) == (turn.messages[-1], turn.usage, alone.writes)
+    assert end == "length" or run.messages[1:] == turn.messages
+    assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "Looking."
+
+
+@pytest.mark.parametrize("kind", ["OpenAI", "AsyncOpenAI"])
+async def test_your_own_client_takes_a_whole_response_too(kind):
+    import openai
+
+    least = b'{"choices": [{"message": {"role": "assistant", "content": "ok"}}]}'
+    with raw_server(least, headers=b"Content-Type: application/json\r\n") as url:
+        client = getattr(openai, kind)(base_url=url, api_key="none")
+        assert (await Agent("openai-chat:m", client=client).run("Go")).output == "ok"
+
+
+async def test_a_run_does_not_move_to_another_server_by_default(monkeypatch):
+    with ScriptedModel(["one", "two"]) as server, ScriptedModel([]) as usual:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        run = await Agent("openai-chat:m").run("Go")
+        monkeypatch.setenv("OPENAI_BASE_URL", usual.url)
+        with pytest.raises(AbreastError, match="no base URL is given"):
+            await Agent("openai-chat:m").resume(run, "More")
+        assert (await Agent("openai-chat:m", base_url=server.url).resume(run, "More")).output == "two"
+    assert usual.requests == []
+
+
 @pytest.mark.parametrize(
     ("answer", "words"),
-    [(b"<html>Hello</html>", "No events came .* base URL"), (b"data: {oops\n\n", "reply from .* failed")],
+    [
+        (b"<html>Hello</html>", "No events came .* base URL"),
+        (b'{"status": "up"}', "No events came .* base URL"),
+        (b'{"error": {"message": "Out of memory"}}', "failed .Out of memory"),
+        (b'{"choices": [{"message": {"content": "cut o', "reply from .* failed"),
+        (b"data: {oops\n\n", "reply from .* failed"),
+    ],
 )
 async def test_a_server_that_is_not_a_model(answer, words):
     with raw_server(answer) as url, pytest.raises(ModelError, match=words):

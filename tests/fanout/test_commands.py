@@ -151,13 +151,41 @@ def test_three_workers_on_postgres_survive_kills_of_a_worker_the_launcher_and_th
     assert sorted(commands.refunds()) == everything
 
 
+@pytest.mark.parametrize("given_in", ["a URL with a key", "the environment"])
+def test_a_job_whose_base_url_was_not_stored_goes_to_no_other_server(commands, stack, given_in):
+    server, usual = (stack.enter_context(ScriptedModel(refunding)) for _ in range(2))
+    launch, again = commands.launch(server, 2), {"OPENAI_BASE_URL": server.url}
+    if given_in == "the environment":
+        launch = [word for word in launch if word not in ("--base-url", server.url)]
+    else:
+        launch = [f"{word}?key=secret" if word == server.url else word for word in launch]
+    id = commands.run(*launch, "--detach", **again)[0].strip()
+    commands.env["OPENAI_BASE_URL"] = usual.url
+    for way in (["fanout", "--rerun", id], ["fanout", "--attach", id]):
+        assert "Pass --base-url" in commands.run(*way, status=1)[1]
+    assert "Pass --base-url" in commands.run("worker", "--until-idle", status=3)[1]
+    commands.run("fanout", "--attach", id, **again)
+    assert (len(server.requests), usual.requests) == (4, [])
+
+
+def test_a_stored_base_url_gets_no_other_provider_s_key(commands, stack):
+    server, usual = (stack.enter_context(ScriptedModel(refunding)) for _ in range(2))
+    id = commands.run(*commands.launch(server, 2), "--detach")[0].strip()
+    _, err = commands.run("fanout", "--rerun", id, "--model", "anthropic:other", status=1, **usual.env)
+    assert "Pass --base-url" in err
+    assert server.requests == usual.requests == []
+
+
 def test_a_shared_store_directs_nobody_who_did_not_launch_or_trust_its_job(commands, stack, postgres_url, tmp_path):
     commands.store = postgres_url
     server = stack.enter_context(ScriptedModel(refunding))
     id = commands.run(*commands.launch(server, 2), "--detach")[0].strip()
     with open(tmp_path / "shop.py", "a") as tools:
         tools.write("Path(__file__).with_name('loaded').touch()\n")
-    commands.env |= {"XDG_CONFIG_HOME": str(tmp_path / "someone-else"), "OPENAI_BASE_URL": server.url}
+    commands.env |= {
+        "XDG_CONFIG_HOME": str(tmp_path / "someone-else"),
+        "OPENAI_BASE_URL": stack.enter_context(ScriptedModel([])).url,
+    }
     assert "Pass --base-url" in commands.run("worker", "--until-idle", status=3)[1]
     assert "Pass --tools" in commands.run("fanout", "--rerun", id, "--base-url", server.url, status=1)[1]
     assert (server.requests, (tmp_path / "loaded").exists()) == ([], False)

@@ -127,8 +127,12 @@ class Agent:
             raise InputError(f"Run {id} cannot be found without a store. Pass store= to the agent.")
         elif run.status == "running":
             raise InputError(f"Run {id} is already running. Await it, or stop it first.")
-        if run.format != self.model.format:
+        try:
+            if run.format != self.model.format:
+                raise InputError(f"Run {id} is in the {run.format} format. Resume it with a model such as {run.model}.")
+            self.model.check_follows(run.server, f"Run {id}")
+        except InputError:
             if self.store:
                 self.store.release(run)
-            raise InputError(f"Run {id} is in the {run.format} format. Resume it with a model such as {run.model}.")
+            raise
         return run

@@ -73,10 +73,13 @@ class Model:
         if client is not None and (base_url or api_key):
             raise InputError("A client has its own base URL and key. Pass either the client or those.")
         self.base_url = base_url or str(getattr(client, "base_url", "")) or None
-        self.host = _host(self.base_url) if self.base_url else None
         module, kind = _PROVIDERS[self.format]
         self.provider: Provider = getattr(_load(module), kind)(self.name, self.base_url, api_key)
         self.provider.own_client = client is None
+        variables = self.provider.url_variables if client is None else ()
+        self._url = self.base_url or next(filter(None, map(os.environ.get, variables)), None)
+        self.host = _host(self._url) if self._url else None
+        """Where requests go, if not to the provider's own API."""
         self.provider.breakpoints &= cache_breakpoints
         if client is not None and not self.provider.accepts(client):
             raise InputError(f"A {type(client).__name__} cannot speak {self.format}. Pass a client of that SDK.")
@@ -113,6 +116,11 @@ class Model:
             return 0.0
         return price.cost(usage) if (price := self.price) else None
 
+    def check_follows(self, host: str | None, work: str) -> None:
+        """Work that began on one server goes to another only if the user names it, and never by default."""
+        if host and host != self.host and not (self.base_url or self._client):
+            raise InputError(f"{work} used a server at {host}, and no base URL is given. Pass --base-url again.")
+
     def user_message(self, text: str) -> Message:
         return self.provider.markable(wire.user_message(self.format, text))
 
@@ -146,7 +154,7 @@ class Model:
     @property
     def keys(self) -> list[str]:
         """Whatever may let a request in, which no message and no store may hold."""
-        url = urlsplit(self.base_url or "")
+        url = urlsplit(self._url or "")
         given: tuple[object, ...] = self.provider.api_key, getattr(self._client, "api_key", None), url.password
         given += tuple(pair.partition("=")[2] for pair in url.query.split("&"))
         keys = *given, *map(os.environ.get, self.provider.key_variables)

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 from abreast.agent.run import Run
 from abreast.cli.options import DEST_PREFIX, SETTINGS
 from abreast.cli.settings import Settings, given_options
-from abreast.core.errors import InputError
 
 _KEY = "command_line"
 _LIFTED = {"max_turns": "max_turns", "max_tokens": "max_tokens", "timeout": "max_time"}
@@ -41,20 +40,14 @@ def recall(args: argparse.Namespace, run: Run) -> None:
     options = run.meta.get(_KEY, {}) | {"model": run.model}
     # Resuming says to pass the limit that ended the run. One on cost starts again instead.
     options.pop(_LIFTED.get(run.status), None)
+    if (getattr(args, DEST_PREFIX + "model", None) or run.model).partition(":")[0] != run.format:
+        options.pop("base_url", None)  # Another format would send that server another provider's key.
     if (config := options.pop("config", None)) and not args.config:
         args.config = Path(config)
     for name, value in options.items():
         if getattr(args, DEST_PREFIX + name, None) is None:
             convert = SETTINGS[name].convert
             setattr(args, DEST_PREFIX + name, list(map(convert, value)) if SETTINGS[name].many else convert(value))
-
-
-def check_server(run: Run, settings: Settings) -> None:
-    """A history that went to one server must not go to the provider's own just because the URL was left out."""
-    if run.server and not settings.base_url:
-        raise InputError(
-            f"Run {run.id} used a server at {run.server}, whose URL was not stored. Pass --base-url again."
-        )
 
 
 def workspace_of(run: Run) -> Path | None:

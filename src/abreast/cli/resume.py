@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from abreast.agent.store import Store
     from abreast.cli.conversation import converse, text_of
-    from abreast.cli.remembered import check_server, recall, remember
+    from abreast.cli.remembered import recall, remember
     from abreast.cli.settings import load_settings
 
     # The store is found from here, and all else from the run's own workspace.
@@ -24,5 +24,4 @@ def main(args: argparse.Namespace) -> int:
         run = store.load(args.id)
     recall(args, run)
     settings = replace(load_settings(args), store=found_in)
-    check_server(run, settings)
     return converse(args, settings, remember(args, settings), text_of(args.message), run.id)

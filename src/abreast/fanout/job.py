@@ -39,15 +39,15 @@ class Spec:
     columns: list[str] = field(default_factory=list)
     lease: float = 10.0
     """Seconds of silence after which a worker's branches are taken over."""
-    has_base_url: bool = False
+    server: str | None = None
+    """The model's host, if it is not the provider's own."""
     for_workers: bool = False
     meta: dict[str, Any] = field(default_factory=dict)
     """The launcher's own JSON data, such as where the tools are."""
 
     def check(self, runner: "Runner") -> None:
         """Whether another process may go on with the job: its items must not go to the wrong server, or lack tools."""
-        if self.has_base_url and not runner.model.base_url:
-            raise InputError("The job ran on a server of its own, and no base URL is given. Pass --base-url.")
+        runner.model.check_follows(self.server, "The job")
         if missing := ", ".join(sorted(set(self.tools) - set(runner.tool_names))):
             raise InputError(f"The job needs the tools {missing:.300}. Pass --tools, --mcp or --workspace.")
 

@@ -69,7 +69,7 @@ class Fanout:
             price=self.model.price if isinstance(self.model.price, Price) else None,
             tools=self._runner.tool_names,
             lease=lease,
-            has_base_url=bool(self.model.base_url),
+            server=self.model.host,
             for_workers=for_workers,
             meta=dict(meta or {}),
         )

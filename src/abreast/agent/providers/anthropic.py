@@ -18,6 +18,7 @@ _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 
 class Anthropic(Provider):
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    url_variables = ("ANTHROPIC_BASE_URL",)
     needs_max_output = True
 
     def __init__(self, name: str, base_url: str | None, api_key: str | None) -> None:
@@ -61,4 +62,8 @@ class Anthropic(Provider):
 
     async def send(self, client: Any, body: Body) -> Events:
         routed = type(client) not in (anthropic.Anthropic, anthropic.AsyncAnthropic)
-        return await post(anthropic, client, "/v1/messages", body, routed=routed, ours=self.own_client)
+        return await post(anthropic, client, "/v1/messages", body, _as_events, routed=routed, ours=self.own_client)
+
+
+def _as_events(response: Fields) -> list[Fields]:
+    return [{"type": "message_start", "message": response}, {"type": "message_delta"}] if "content" in response else []

@@ -29,6 +29,8 @@ USUAL_MAX_OUTPUT = 16_384
 
 class Provider(ABC):
     key_variables: ClassVar[tuple[str, ...]]
+    url_variables: ClassVar[tuple[str, ...]]
+    """Where the SDK looks for a base URL if it is given none."""
     history_field: ClassVar[str] = "messages"
     needs_max_output: ClassVar[bool] = False
 

@@ -31,6 +31,7 @@ def _put_body(params: dict[str, Any], **_: Any) -> None:
 
 class Bedrock(Provider):
     key_variables = ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    url_variables = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "AWS_ENDPOINT_URL")
 
     def __init__(self, name: str, base_url: str | None, api_key: str | None) -> None:
         if api_key:

@@ -17,6 +17,7 @@ _ONE_ATTEMPT = types.HttpOptions(retry_options=types.HttpRetryOptions(attempts=1
 
 class Gemini(Provider):
     key_variables = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+    url_variables = ("GOOGLE_GEMINI_BASE_URL",)
     history_field = "contents"
 
     def prefix(self, system: str, tools: Schemas) -> Fields:

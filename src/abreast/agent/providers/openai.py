@@ -2,6 +2,7 @@
 
 import os
 import re
+from abc import abstractmethod
 from typing import Any, ClassVar
 
 from abreast.agent.providers.base import NO_KEY, Body, Events, Fields, Provider, Schemas
@@ -16,6 +17,7 @@ with needs_extra("openai"):
 
 class _OpenAI(Provider):
     key_variables = ("OPENAI_API_KEY",)
+    url_variables = ("OPENAI_BASE_URL",)
     path: ClassVar[str]
 
     def connect(self) -> Any:
@@ -33,13 +35,26 @@ class _OpenAI(Provider):
 
     async def send(self, client: Any, body: Body) -> Events:
         routed = type(client) not in (openai.OpenAI, openai.AsyncOpenAI)
-        return await post(
-            openai, client, self.path, body, routed=routed, ours=self.own_client, security={"bearer_auth": True}
-        )
+        options: Fields = {"routed": routed, "ours": self.own_client, "security": {"bearer_auth": True}}
+        return await post(openai, client, self.path, body, self._as_events, **options)
+
+    @staticmethod
+    @abstractmethod
+    def _as_events(response: Fields) -> list[Fields]: ...
 
 
 class Chat(_OpenAI):
     path = "/chat/completions"
+
+    @staticmethod
+    def _as_events(response: Fields) -> list[Fields]:
+        if not response.get("choices"):
+            return []
+        choice = response["choices"][0]
+        message = choice["message"]
+        calls = [call | {"index": index} for index, call in enumerate(message.get("tool_calls") or ())]
+        ending = {"delta": message | {"tool_calls": calls}, "finish_reason": choice.get("finish_reason") or "stop"}
+        return [response | {"choices": [choice | ending]}]
 
     def prefix(self, system: str, tools: Schemas) -> Fields:
         return {"model": self.name, "stream": True, "tools": tools or None}
@@ -61,6 +76,15 @@ class Chat(_OpenAI):
 class Responses(_OpenAI):
     path = "/responses"
     history_field = "input"
+
+    @staticmethod
+    def _as_events(response: Fields) -> list[Fields]:
+        if "output" not in response:
+            return []
+        parts = [part for item in response["output"] if item["type"] == "message" for part in item["content"]]
+        text = "".join(part.get("text") or "" for part in parts)
+        delta = {"type": "response.output_text.delta", "delta": text}
+        return [*[delta] * bool(text), {"type": "response.completed", "response": response}]
 
     def prefix(self, system: str, tools: Schemas) -> Fields:
         return {"model": self.name, "stream": True, "instructions": system or None, "tools": tools or None}

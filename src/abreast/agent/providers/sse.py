@@ -2,19 +2,22 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
+from contextlib import aclosing, closing, suppress
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic_core import from_json
 
-from abreast.agent.providers.base import Body, Events, read_on_thread
+from abreast.agent.providers.base import Body, Events, Fields, read_on_thread
 
 _BLOCK = 128 * 1024
 """A long body goes out in blocks of about this size, which spares several copies of the whole."""
 
 _SECONDS_TO_HANG_UP = 0.5
+
+AsEvents = Callable[[Fields], list[Fields]]
+"""Makes a stream's events of a whole response, which some servers send although they were asked to stream."""
 
 
 def connection(sdk: Any, base_url: str | None) -> dict[str, Any]:
@@ -28,7 +31,9 @@ def connection(sdk: Any, base_url: str | None) -> dict[str, Any]:
     }
 
 
-async def post(sdk: Any, client: Any, path: str, body: Body, *, routed: bool, ours: bool, **options: Any) -> Events:
+async def post(
+    sdk: Any, client: Any, path: str, body: Body, as_events: AsEvents, *, routed: bool, ours: bool, **options: Any
+) -> Events:
     """A `routed` client (Azure, Vertex, Bedrock) builds its URL from the body's fields, so it gets them parsed.
 
     Only a client that is `ours` is sure to have no hook or signer that needs the body in one piece.
@@ -42,10 +47,24 @@ async def post(sdk: Any, client: Any, path: str, body: Body, *, routed: bool, ou
     else:
         request["content"] = b"".join(body)
     if not asyncio.iscoroutinefunction(client.post):
-        return aclosing(read_on_thread(lambda: client.post(path, stream_cls=sdk.Stream[object], **request)))
+
+        def read() -> Generator[Any, None, None]:
+            with closing(client.post(path, stream_cls=sdk.Stream[object], **request)) as stream:
+                yield from _whole(stream.response.read(), as_events) if _is_json(stream.response) else stream
+
+        return aclosing(read_on_thread(read))
     stream: Any = await client.post(path, stream_cls=sdk.AsyncStream[object], **request)
-    events: Events = aclosing(_events_in(stream.response)) if ours else stream
+    events: Events = aclosing(_events_in(stream.response, as_events)) if ours or _is_json(stream.response) else stream
     return events
+
+
+def _is_json(response: Any) -> bool:
+    return bool(response.headers.get("content-type", "").startswith("application/json"))
+
+
+def _whole(body: bytes, as_events: AsEvents) -> list[Fields]:
+    response = _decode(body)
+    return [response] if response.get("error") else as_events(response)
 
 
 class _Blocks:
@@ -60,14 +79,16 @@ class _Blocks:
             yield b"".join(self._body[start : start + self._step])
 
 
-async def _events_in(response: Any) -> AsyncGenerator[Any, None]:
+async def _events_in(response: Any, as_events: AsEvents) -> AsyncGenerator[Any, None]:
     """The data of server-sent events. The SDKs' own readers take several times as long over a wide turn."""
     data = b""
     unended: list[bytes] = []
+    first = b""  # It tells a whole response from a stream. Simple servers get the content type of either wrong.
     async with aclosing(response), aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:
             unended.append(chunk)
-            if b"\n" not in chunk:
+            first = first or chunk.lstrip()[:1]
+            if first == b"{" or b"\n" not in chunk:
                 continue
             *lines, rest = b"".join(unended).split(b"\n")
             unended = [rest]
@@ -81,8 +102,11 @@ async def _events_in(response: Any) -> AsyncGenerator[Any, None]:
                         return
                     if text:
                         yield _decode(text)
-    # Some servers leave their last event unended. One that was cut off does not parse.
     last = b"".join(unended)
+    if first == b"{":
+        for event in _whole(last, as_events):
+            yield event
+    # Some servers leave their last event unended. One that was cut off does not parse.
     with suppress(json.JSONDecodeError):
         yield _decode(data + last[5:] if last.startswith(b"data:") else data)
 
