@@ -172,3 +172,15 @@ def test_probe_reports_what_the_model_did(project):
         shown = project.run("probe", *model_options(server), "--sizes", "4").stdout
     rows = [line.split() for line in shown.splitlines()[1:3]]
     assert rows == [["4", "without", "1", "1", "5"], ["4", "with", "4", "4", "2"]]
+
+
+def test_one_list_of_options_serves_every_command_and_the_audit_finds_the_store(project):
+    assert "No LOG is given" in project.fails("audit")
+    with ScriptedModel([Use("read_file", {"path": "notes.txt"}), "Done."]) as server:
+        shared = "--model", "openai-chat:m", "--base-url", server.url, "--store", "runs.db", "--workspace", "."
+        shared += "--allow", "writes", "--allow-command", "ls"
+        id = project.json("run", "Go", *shared)["id"]
+    assert project.json("show", id, *shared)["output"] == "Done."
+    assert project.json("plan", project.turn(Use("terminal", {"command": "ls"})), *shared)["calls"]
+    assert [log["tool_calls"] for log in project.json("audit", *shared)["logs"]] == [1]
+    assert "--model" not in project.run("show", "--help").stdout

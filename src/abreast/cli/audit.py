@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from abreast.agent.run import Run
     from abreast.audit.table import EffectsTable
 
+_TRY = "Try: abreast audit ~/.claude/projects, ~/.codex/sessions or ~/.pi/agent/sessions"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Try: abreast audit ~/.claude/projects, ~/.codex/sessions or ~/.pi/agent/sessions"
-    parser.add_argument("logs", nargs="+", metavar="LOG", help="a file, folder or glob of logs, or an abreast store")
+    parser.epilog = _TRY
+    parser.add_argument("logs", nargs="*", metavar="LOG", help="a file, folder or glob of logs (default: the store)")
     parser.add_argument("--html", type=options.path, metavar="FILE", help="also write a self-contained page")
     parser.add_argument("--compare", nargs="+", action="extend", metavar="LOG", help="other logs, to set beside these")
     parser.add_argument(
@@ -27,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="exit with 1 if the turns needed are a smaller share of the turns used: 80, 80%% or 0.8",
     )
     options.add_json(parser)
-    options.add_settings(parser, "tools", "mcp")
+    options.add_settings(parser, "tools", "mcp", "store")
 
 
 def main(args: argparse.Namespace) -> int:
@@ -37,11 +39,12 @@ def main(args: argparse.Namespace) -> int:
 
     if args.html:
         check_target(args.html)
-    table = _table(load_settings(args))
+    settings = load_settings(args)
+    logs, table = args.logs or [_own_store(settings)], _table(settings)
     # A log is a great many small objects with no cycles, which the collector would otherwise walk again and again.
     gc.set_threshold(50_000)
     page = Page()
-    survey = Survey(args.logs, table, keeps_json=args.json, page=page if args.html else None)
+    survey = Survey(logs, table, keeps_json=args.json, page=page if args.html else None)
     other = Survey(args.compare, table, keeps_json=args.json) if args.compare else None
     if args.html:
         page.write(args.html, survey.total, other.total if other else None)
@@ -70,6 +73,14 @@ def write_run_page(run: "Run", target: Path) -> None:
     page = Page()
     page.add(report)
     page.write(target, report.bill)
+
+
+def _own_store(settings: Settings) -> str:
+    from abreast.agent.store import Store
+
+    if not (path := Store(settings.store).path).exists():
+        raise InputError(f"No LOG is given, and there are no runs in {path}. {_TRY}")
+    return str(path)
 
 
 def _table(settings: Settings) -> "EffectsTable":

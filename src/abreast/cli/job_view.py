@@ -63,7 +63,7 @@ def bill_lines(job: Job) -> list[str]:
     took = f", in {duration(job.seconds)}" if job.seconds is not None else ""
     uncounted = f"{bill.uncounted_tokens:,} tokens, {money(None if bill.cost is None else bill.uncounted_cost)}"
     if bill.uncounted_tokens and not usage.total_tokens:
-        return [f"The server counted no tokens. {counted(bill.requests, 'request')} took about {uncounted}{took}."]
+        return [f"The server counted no tokens. {counted(bill.requests, 'request')} may have taken {uncounted}{took}."]
     lines = [
         f"Spent {usage.total_tokens:,} tokens ({usage.input_tokens:,} in, {usage.output_tokens:,} out) "
         f"on {counted(bill.requests, 'request')}, {money(bill.cost)}{took}."

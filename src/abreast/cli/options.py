@@ -85,13 +85,15 @@ SETTINGS = {
 
 TOOLS = ("tools", "mcp", "workspace", "allow", "allow_tool", "allow_command", "max_concurrency", "tool_timeout")
 MODEL = ("model", "base_url")
+_SHARED = ("tools", "mcp", "workspace", "allow", "allow_tool", "allow_command", "model", "base_url", "store")
+"""Accepted by a command that has no use for them too, as in abreast.toml, so that one list serves a whole script."""
 LIMITS = ("max_turns", "max_tokens", "max_cost", "max_time")
 
 
 def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
     """Add --config and the options for these settings. Read them through `load_settings(args)`."""
     group = parser.add_argument_group("settings (abreast.toml holds the same)")
-    for name in names:
+    for name in dict.fromkeys((*names, *_SHARED)):
         setting = SETTINGS[name]
         group.add_argument(
             "--" + name.replace("_", "-"),
@@ -99,7 +101,7 @@ def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
             action="append" if setting.many else "store",
             type=setting.convert,
             metavar=setting.metavar,
-            help=setting.help,
+            help=setting.help if name in names else argparse.SUPPRESS,
         )
     group.add_argument("--config", type=path, metavar="FILE", help="also read settings from this file, and trust it")
 

@@ -92,6 +92,8 @@ def bill(run: Run) -> str:
 
 
 def tokens(usage: Usage) -> str:
+    if not usage.total_tokens:
+        return "no tokens counted"
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
     return counted(usage.total_tokens, "token") + cached
 
