@@ -1,4 +1,5 @@
 import json
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -144,7 +145,7 @@ def test_one_conversation_on_each_line(tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"", "is not a log"),
+        (b"", "is empty"),
         (b"name,count\n" * 5000, "is not a log"),
         (b"\x89PNG\x00\xff\xfe", "is not a log"),
         (b'{"name": "package"}', "is not a log"),
@@ -179,3 +180,40 @@ def test_folders_and_globs_name_each_file_once(tmp_path):
     logs = [save(tmp_path / "a.jsonl", pi(STEPS)), save(tmp_path / "deep/[b].jsonl", codex(STEPS))]
     for paths in ([tmp_path], [tmp_path / "**/*.jsonl"], [*logs, tmp_path]):
         assert [report.log.file for report in audit_logs(paths)] == list(map(str, logs))
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("indent", [None, 2])
+def test_rows_in_one_array_read_as_rows_on_lines(tmp_path, writer, indent):
+    (tmp_path / "log.json").write_text(json.dumps(list(writer(STEPS)), indent=indent))
+    report = one(tmp_path / "log.json")
+    assert (counts(report), report.log.unit) == ((2, 1, 3), "row")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_line_or_document_past_the_limit_is_refused(tmp_path, monkeypatch, indent):
+    monkeypatch.setattr(files, "MAX_VALUE_BYTES", 200)
+    (tmp_path / "log.json").write_text(json.dumps(messages(STEPS, "anthropic"), indent=indent))
+    with pytest.raises(InputError, match="line or JSON document of over 200 bytes"):
+        one(tmp_path / "log.json")
+
+
+def test_a_pipe_is_measured_as_it_is_read(monkeypatch):
+    monkeypatch.setattr(files, "MAX_LOG_BYTES", 100)
+    source, sink = os.pipe()
+    with open(source), open(sink, "w") as writing:
+        writing.writelines(json.dumps(row) + "\n" for row in pi(STEPS))
+        writing.close()
+        with pytest.raises(InputError, match="over 100 bytes"):
+            one(f"/dev/fd/{source}")
+
+
+def test_a_bad_conversation_hides_no_other_and_a_last_half_line_is_counted(tmp_path):
+    good = messages(STEPS, "openai-chat")
+    path = save(tmp_path / "log.jsonl", [good, [*good, {"role": "assistant", "tool_calls": [{"function": 7}], "parts": 7}, 7], good, 7])
+    path.write_text(path.read_text() + '[{"role": "us')
+    problems = []
+    reports = list(audit_logs([path], on_problem=problems.append))
+    assert [report.log.file for report in reports] == [str(path), f"{path}:3"]
+    assert [str(problem).split(": ")[0] for problem in problems] == [f"{path}:2"]
+    assert reports[1].log.set_aside == {"unreadable lines": 2}

@@ -66,7 +66,7 @@ class Log:
     file: str
     agent: str
     turns: list[LoggedTurn] = field(default_factory=list)
-    unit: Literal["line", "message", "step"] = "line"
+    unit: Literal["line", "row", "message", "step"] = "line"
     set_aside: Counter[str] = field(default_factory=Counter)
     """What was left out, by kind."""
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from pydantic_core import from_json
 
@@ -21,9 +21,12 @@ from abreast.audit.readers.pi import PiReader
 from abreast.core.errors import InputError
 
 MAX_LOG_BYTES = 2_000_000_000
+MAX_VALUE_BYTES = 200_000_000
+"""One line, or one JSON document. Each is parsed whole, into several times its size."""
 _SUFFIXES = (".jsonl", ".json", ".ndjson", ".db")
 _SQLITE = b"SQLite format 3\0"
-_READERS = (ClaudeCodeReader, CodexReader, PiReader)
+Reader = ClaudeCodeReader | CodexReader | PiReader
+_READERS: tuple[type[Reader], ...] = (ClaudeCodeReader, CodexReader, PiReader)
 _ROWS_TO_RECOGNISE = 2_000
 _BUFFER = 1 << 18
 OnProblem = Callable[[InputError | OSError], None]
@@ -31,13 +34,16 @@ _NO_LOG = "is not a log of Claude Code, Codex or pi, a list of messages or an ab
 
 
 def read_logs(paths: Iterable[str | os.PathLike[str]], on_problem: OnProblem | None = None) -> Iterator[Log]:
+    def report(error: InputError | OSError) -> None:
+        if on_problem is None:
+            raise error
+        on_problem(error)
+
     for file in _files(paths):
         try:
-            yield from _read(file)
+            yield from _read(file, report)
         except (InputError, OSError) as error:
-            if on_problem is None:
-                raise
-            on_problem(error)
+            report(error)
 
 
 def _files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -52,25 +58,55 @@ def _files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     return list(found.values())
 
 
-def _read(file: str) -> Iterator[Log]:
+def _read(file: str, report: OnProblem) -> Iterator[Log]:
     if os.path.isdir(file):
         raise InputError(f"{file} holds no .jsonl, .json or .db file.")
-    if os.path.getsize(file) > MAX_LOG_BYTES:
-        raise InputError(f"{file} is over {MAX_LOG_BYTES:,} bytes. Split it by lines.")
+    _check_size(file, os.path.getsize(file))
     with io.BufferedReader(io.FileIO(file), _BUFFER) as data:
         head = data.peek(len(_SQLITE))
+        if not head:
+            raise InputError(f"{file} is empty.")
         if head.startswith(_SQLITE):
             from abreast.audit.readers.store import read_store
 
             yield from read_store(file, head)
             return
-        encoding = json.detect_encoding(head)
-        lines = data if encoding == "utf-8" else map(str.encode, io.TextIOWrapper(data, encoding, errors="replace"))
+        lines = _lines(file, data, json.detect_encoding(head))
         set_aside: Counter[str] = Counter()
-        for log in _recognise(file, _rows(file, lines, set_aside)):
+        # Each log is held until the next is read, so that the last one counts the unreadable lines after it.
+        last = None
+        for log in _recognise(file, _rows(file, lines, set_aside), set_aside, report):
+            if last:
+                yield last
             log.set_aside += set_aside
             set_aside.clear()
-            yield log
+            last = log
+        if last:
+            last.set_aside += set_aside
+            yield last
+
+
+def _check_size(file: str, size: int) -> None:
+    if size > MAX_LOG_BYTES:
+        raise InputError(f"{file} is over {MAX_LOG_BYTES:,} bytes. Split it by lines.")
+
+
+def _lines(file: str, data: BinaryIO, encoding: str) -> Iterator[bytes]:
+    """In UTF-8. They are measured as they come, because a pipe has no size."""
+    source = data if encoding == "utf-8" else io.TextIOWrapper(data, encoding, errors="replace")
+    size = 0
+    while line := source.readline(MAX_VALUE_BYTES + 1):
+        if len(line) > MAX_VALUE_BYTES:
+            raise _too_long(file)
+        size += len(line)
+        _check_size(file, size)
+        yield line.encode() if isinstance(line, str) else line
+
+
+def _too_long(file: str) -> InputError:
+    return InputError(
+        f"{file} holds a line or JSON document of over {MAX_VALUE_BYTES:,} bytes. Put each message on its own line."
+    )
 
 
 def _rows(file: str, lines: Iterator[bytes], set_aside: Counter[str]) -> Iterator[tuple[int, Any]]:
@@ -81,7 +117,7 @@ def _rows(file: str, lines: Iterator[bytes], set_aside: Counter[str]) -> Iterato
             yield number, _parsed(line)
         except (ValueError, RecursionError) as error:
             if count == 0 and _opens_document(line):
-                yield number, _document(file, b"".join([b"\n" * (number - 1), line, *lines]))
+                yield number, _document(file, chain([b"\n" * (number - 1), line], lines))
             elif count == set_aside[UNREADABLE] == _ROWS_TO_RECOGNISE:
                 raise InputError(f"{file} {_NO_LOG}.") from error
             else:
@@ -101,28 +137,43 @@ def _opens_document(line: bytes) -> bool:
     return text.startswith((b"[{", b'{"messages"')) or (text[:1] in b"[{" and text[-1:] in b"[{,")
 
 
-def _document(file: str, data: bytes) -> Any:
+def _document(file: str, lines: Iterable[bytes]) -> Any:
+    data = io.BytesIO()
+    for line in lines:
+        data.write(line)
+        if data.tell() > MAX_VALUE_BYTES:
+            raise _too_long(file)
     try:
-        return _parsed(data)
+        return _parsed(data.getvalue())
     except ValueError as error:
         raise InputError(f"{file} is not valid JSON: {error}.") from None
     except RecursionError:
         raise InputError(f"{file} is nested too deeply to be a log.") from None
 
 
-def _recognise(file: str, rows: Iterator[tuple[int, Any]]) -> Iterator[Log]:
+def _recognise(file: str, rows: Iterator[tuple[int, Any]], set_aside: Counter[str], report: OnProblem) -> Iterator[Log]:
     head: list[tuple[int, Any]] = []
     for place, row in islice(rows, _ROWS_TO_RECOGNISE):
         head.append((place, row))
-        if isinstance(row, dict) and (reader := next((kind for kind in _READERS if kind.recognises(row)), None)):
+        if reader := _reader_of([row]):
             yield _read_rows(reader(file), chain(head, rows))
             return
         if len(head) == 1 and messages_in(row):
-            yield from _conversations(file, chain(head, rows))
+            yield from _conversations(file, chain(head, rows), set_aside, report)
             return
+    # The rows in one array, as `jq --slurp` writes them.
+    if len(head) == 1 and isinstance(array := head[0][1], list) and (reader := _reader_of(array)):
+        log = _read_rows(reader(file), enumerate(array, 1))
+        log.unit = "row"
+        yield log
+        return
     if not any(is_message(row) for _, row in head):
         raise InputError(f"{file} {_NO_LOG}.")
     yield _message_lines(file, chain(head, rows))
+
+
+def _reader_of(rows: list[Any]) -> type[Reader] | None:
+    return next((kind for row in rows if isinstance(row, dict) for kind in _READERS if kind.recognises(row)), None)
 
 
 def _message_lines(file: str, rows: Iterable[tuple[int, Any]]) -> Log:
@@ -137,20 +188,21 @@ def _message_lines(file: str, rows: Iterable[tuple[int, Any]]) -> Log:
     return log
 
 
-def _conversations(file: str, rows: Iterator[tuple[int, Any]]) -> Iterator[Log]:
+def _conversations(
+    file: str, rows: Iterator[tuple[int, Any]], set_aside: Counter[str], report: OnProblem
+) -> Iterator[Log]:
     """A file of one conversation, or of one on each line."""
-    unreadable = 0
     for index, (place, row) in enumerate(rows):
         if messages := messages_in(row):
-            log = read_messages(f"{file}:{place}" if index else file, messages)
-            log.set_aside += Counter({UNREADABLE: unreadable})
-            unreadable = 0
-            yield log
+            try:
+                yield read_messages(f"{file}:{place}" if index else file, messages)
+            except InputError as error:
+                report(error)
         else:
-            unreadable += 1
+            set_aside[UNREADABLE] += 1
 
 
-def _read_rows(reader: ClaudeCodeReader | CodexReader | PiReader, rows: Iterable[tuple[int, Row]]) -> Log:
+def _read_rows(reader: Reader, rows: Iterable[tuple[int, Row]]) -> Log:
     malformed = 0
     for place, row in rows:
         try:
