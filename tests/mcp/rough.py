@@ -61,6 +61,9 @@ def call(id, name):
         os._exit(1)
     elif name == "two" and "long" in faults:
         text(id, "x" * 65_000_000)
+    elif "deep" in faults and name != "one":
+        result = {"content": [], "structuredContent": json.loads('{"id":' * 300 + "1" + "}" * 300)}
+        send(id=id, result=result) if "first" in faults else send(result=result, id=id)
     elif name == "three":
         text(id, "cut \ud83d")
     elif name == "refuse":

@@ -82,6 +82,14 @@ async def test_a_message_past_the_limit_fails_its_call_and_not_the_next(serve, l
     assert statuses(await dispatcher.run(batch("mcp__r__one"))) == ["ok"]
 
 
+@pytest.mark.parametrize("id_comes", ["first", "last"])
+async def test_a_result_that_nests_too_deep_ends_its_call(serve, log, id_comes):
+    dispatcher = Dispatcher(serve(r=log.entry("rough", "deep", id_comes)), timeout=30)
+    read, write = (await dispatcher.run(batch("mcp__r__two", "mcp__r__misfit"))).results
+    assert (read.status, write.status) == ("error", "interrupted") and "nests too deep" in read.text + write.text
+    assert statuses(await dispatcher.run(batch("mcp__r__one"))) == ["ok"] and log.count("start") == 1
+
+
 def test_a_slow_start_is_announced_by_name(log, monkeypatch):
     monkeypatch.setattr("abreast.tools.mcp.servers._SLOW_SECONDS", 0)
     said = []

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self
@@ -12,7 +13,7 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 from pydantic import ValidationError
 
 from abreast.tools.mcp.background import THREAD_NAME
@@ -27,6 +28,9 @@ _INHERITED = (
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
 )
 """All that a server inherits besides the SDK's few (HOME, PATH, USER and the like). So no key reaches it."""
+_VERSION = r'"jsonrpc": ?"2\.0"'
+_ID_FIRST = re.compile(rf'\{{(?:{_VERSION}, ?)?"id": ?(\d{{1,18}}), ?(?:{_VERSION}, ?)?"(?:result|error)"')
+_ID_LAST = re.compile(rf'"id": ?(\d{{1,18}})(?:, ?{_VERSION})?\}}\s*$')
 
 # The SDK logs a traceback for each line of noise and each broken stream. Those of our sessions become problems.
 for _module in ("stdio", "sse", "streamable_http"):
@@ -110,9 +114,14 @@ def _command(server: Server) -> StdioServerParameters:
 
 
 def _mended(error: ValidationError) -> SessionMessage | Exception:
-    """SDK 2.3 drops a message whose text was cut inside an emoji, as JavaScript may cut it, and the call hangs."""
+    """SDK 2.3 drops an answer that nests too deep or was cut inside an emoji, and the call hangs."""
+    first = error.errors()[0]
+    text = first["input"]
+    if "recursion limit" in first["msg"] and (found := _ID_FIRST.match(text) or _ID_LAST.search(text[-80:])):
+        cause = ErrorData(code=PARSE_ERROR, message="it nests too deep to read")
+        return SessionMessage(JSONRPCError(jsonrpc="2.0", id=int(found[1]), error=cause))
     try:
-        line = json.dumps(json.loads(error.errors()[0]["input"]), ensure_ascii=False).encode(errors="replace")
+        line = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
         return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
     except (ValueError, TypeError, RecursionError):
         return error
