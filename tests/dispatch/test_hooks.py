@@ -1,7 +1,10 @@
 import asyncio
+import json
 import threading
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel, SecretStr
 
 from abreast import Deny, Dispatcher, Output, tool
 from tests.dispatch.support import reply, spans, statuses, stream
@@ -127,3 +130,31 @@ async def test_divert_answers_in_the_tools_place(shop):
     dispatcher = Dispatcher(shop.tools).derive(divert=lambda call: None if call.effects.safe else Output("noted"))
     turn = await dispatcher.run(reply(ADDS[0], ("get", {"id": 0})))
     assert ([result.text for result in turn.results], shop.ran) == (["noted", "0"], ["get 0"])
+
+
+@pytest.mark.parametrize("hook", ["pre_tool_call", "approve", "post_tool_call"])
+async def test_hooks_see_the_values_that_the_tool_gets(hook):
+    class Line(BaseModel):
+        count: int
+
+    seen, given = [], []
+
+    @tool(writes="orders/{id}")
+    def refund(
+        id: str, force: bool, lines: list[Line], pin: SecretStr, cents: Annotated[int, AfterValidator(hundredfold)]
+    ):
+        given.append((id, force, lines, pin.get_secret_value(), cents))
+
+    def look(call, *_):
+        seen.append(call.arguments)
+        return True if hook == "approve" else None
+
+    written = {"id": 17, "force": "true", "lines": [{"count": "2"}], "pin": "1234", "cents": 5}
+    turn = await Dispatcher([refund], **{hook: look}).run(reply(("refund", written)))
+    assert seen == [{"id": "17", "force": True, "lines": [{"count": 2}], "pin": "1234", "cents": 5}]
+    assert given == [("17", True, [Line(count=2)], "1234", 500)]
+    assert json.loads(turn.messages[0]["tool_calls"][0]["function"]["arguments"]) == written
+
+
+def hundredfold(dollars):
+    return dollars * 100

@@ -3,13 +3,14 @@
 import copy
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from abreast.core.calls import Arguments, Ask, Call, Output
 from abreast.core.effects import ANYTHING, FILE, Effects
 from abreast.core.errors import ToolError
 from abreast.core.tools import Tool
-from abreast.dispatch.outputs import describe_error
+from abreast.dispatch.outputs import as_json, describe_error
 from abreast.dispatch.toolbox import Toolbox
 
 NO_EFFECTS = Effects()
@@ -30,6 +31,19 @@ class Admitted:
         self.refusal = refusal
         if not self.call.effects.known_side_effect:
             self.call.effects = NO_EFFECTS
+
+    def show_as_validated(self) -> None:
+        """Give the call the values that its tool will get, as JSON data, or `"17"` would pass a hook that bars `17`."""
+        written = self.call.arguments
+        if self.tool is None or self.refusal:
+            return
+        for name in written.keys() & self.arguments.keys():
+            if (value := self.arguments[name]) is not written[name]:
+                with suppress(Exception):  # Its type may refuse its own JSON form.
+                    shown = {name: json.loads(as_json(value))}
+                    # What a hook passes is validated afresh, so it must come back the same.
+                    if self.tool.validate(copy.deepcopy(written | shown))[name] == value:
+                        self.call.arguments = self.call.arguments | shown
 
     def assess(self) -> Effects:
         """The call's effects as things stand now."""

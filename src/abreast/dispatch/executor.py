@@ -61,7 +61,7 @@ class Executor:
     def submit(self, call: Call, prepared: Admitted | None = None, convoy: Convoy | None = None) -> None:
         """Add the turn's next call. Follow one or more of these with `pump`."""
         call.position, call.conversation = len(self.slots), self.scope.conversation
-        slot = Slot(call, prepared or admit(call, self._dispatcher.toolbox), prepared is not None, convoy)
+        slot = Slot(call, prepared or self._admit(call), prepared is not None, convoy)
         self.slots.append(slot)
         self.unfinished += 1
         hook = self._dispatcher.pre_tool_call
@@ -185,13 +185,20 @@ class Executor:
             slot.pending.cancel()
         return self.scope.own(slot.pending)
 
+    def _admit(self, call: Call) -> Admitted:
+        dispatcher = self._dispatcher
+        admitted = admit(call, dispatcher.toolbox)
+        if dispatcher.pre_tool_call or dispatcher.approve or dispatcher.post_tool_call or dispatcher.divert:
+            admitted.show_as_validated()
+        return admitted
+
     def _screened(self, slot: Slot, verdict: object) -> None:
         if why := hooks.denial(verdict):
             slot.admitted.refuse(denied(why))
         else:
             if isinstance(verdict, dict):
                 slot.call.arguments = verdict
-            slot.admitted = admit(slot.call, self._dispatcher.toolbox)  # The hook may have edited them in place.
+            slot.admitted = self._admit(slot.call)  # The hook may have edited them in place.
         self._settle(slot)
 
     def _settle(self, slot: Slot) -> None:
