@@ -210,7 +210,10 @@ def test_a_pipe_is_measured_as_it_is_read(monkeypatch):
 
 def test_a_bad_conversation_hides_no_other_and_a_last_half_line_is_counted(tmp_path):
     good = messages(STEPS, "openai-chat")
-    path = save(tmp_path / "log.jsonl", [good, [*good, {"role": "assistant", "tool_calls": [{"function": 7}], "parts": 7}, 7], good, 7])
+    path = save(
+        tmp_path / "log.jsonl",
+        [good, [*good, {"role": "assistant", "tool_calls": [{"function": 7}], "parts": 7}, 7], good, 7],
+    )
     path.write_text(path.read_text() + '[{"role": "us')
     problems = []
     reports = list(audit_logs([path], on_problem=problems.append))
