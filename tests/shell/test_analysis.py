@@ -193,6 +193,7 @@ def test_commands_include_those_in_wrappers_and_substitutions():
         "mkdir " + "a/" * 90_000,
         "(" * 5 + "<<'E'\n" + "a|" * 90_000 + "\nE",
         "cat \ud800",
+        *(f">o *{'9' * digits}>" for digits in (800, 150_000)),
     ],
     ids=lambda command: ascii(command[:16]),
 )

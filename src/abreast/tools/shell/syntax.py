@@ -22,7 +22,11 @@ MAX_OPERATORS = 1_000
 """Of `|`, `&`, `(` and the like, outside quoted here-documents. The parser takes quadratic time on some runs."""
 MAX_NODES = 30_000
 MAX_DEPTH = 24
+MAX_PARSER_READS = 20_000
+"""Of one piece each. On some broken lines the parser would read the same long word for ever."""
 
+_PIECE = re.compile(rb".{0,128}[\x80-\xbf]*", re.DOTALL)
+"""It ends on a whole character."""
 _OPERATORS = b"|&(){}[]<>`$"
 _BLANK_OPERATORS = bytes.maketrans(_OPERATORS, b"x" * len(_OPERATORS))
 _CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
@@ -249,5 +253,15 @@ def _parse(data: bytes) -> Node:
         from tree_sitter import Language, Parser
 
         _local.parser = Parser(Language(tree_sitter_bash.language()))
-    root: Node = _local.parser.parse(data).root_node
+    reads = 0
+
+    def read(offset: int, _: object) -> bytes:
+        nonlocal reads
+        reads += 1
+        piece = _PIECE.match(data, offset)
+        return piece[0] if piece and reads <= MAX_PARSER_READS else b""
+
+    root: Node = _local.parser.parse(read).root_node
+    if reads > MAX_PARSER_READS:
+        raise not_understood()
     return root
