@@ -77,9 +77,11 @@ async def _apply(owner: "Owner", decisions: dict[str, list[int]]) -> "tuple[list
 def _show(proposals: "list[Proposal]", command: str) -> None:
     """The calls are never cut: they are what the reader decides on. Those that need a decision come last."""
     counts: dict[str, int] = {}
+    if proposals:
+        output.say(f"{'ID':>5}  {'STATE':<11}  PROPOSAL")
     for proposal in sorted(proposals, key=lambda proposal: proposal.state not in ("ready", "applied", "rejected")):
         counts[proposal.state] = counts.get(proposal.state, 0) + 1
-        output.say(safe_line(f"{proposal.id:>5}  {proposal.state:<11}  row {proposal.row}  {proposal}"))
+        output.say(safe_line(f"{proposal.id:>5}  {proposal.state:<11}  {proposal}, from row {proposal.row}"))
         if proposal.detail and proposal.state != "applied":
             output.say(" " * 20 + safe_line(" ".join(proposal.detail.split()), 400))
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.items())
