@@ -1,4 +1,7 @@
-"""Two edits to one file in one turn: LangChain loses one, until it is given the middleware."""
+"""Two edits to one file in one turn: LangChain loses one, until it is given the middleware.
+
+It needs `pip install 'abreast[langchain]' langchain-openai`, and no key.
+"""
 
 import time
 from pathlib import Path

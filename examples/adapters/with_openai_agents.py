@@ -1,4 +1,7 @@
-"""Two edits to one file in one turn: the OpenAI Agents SDK loses one, until the agent is wrapped."""
+"""Two edits to one file in one turn: the OpenAI Agents SDK loses one, until the agent is wrapped.
+
+It needs `pip install 'abreast[openai-agents]'`, and no key.
+"""
 
 import time
 from pathlib import Path

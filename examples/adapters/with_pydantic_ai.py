@@ -1,4 +1,7 @@
-"""Two edits to one file in one turn: pydantic-ai loses one, until it is given the capability."""
+"""Two edits to one file in one turn: pydantic-ai loses one, until it is given the capability.
+
+It needs `pip install 'abreast[pydantic-ai,openai]'`, and no key.
+"""
 
 import time
 from pathlib import Path

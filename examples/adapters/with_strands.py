@@ -1,4 +1,7 @@
-"""Two edits to one file in one turn: Strands loses one, until it is given the plugin."""
+"""Two edits to one file in one turn: Strands loses one, until it is given the plugin.
+
+It needs `pip install 'abreast[strands,openai]'`, and no key.
+"""
 
 import time
 from pathlib import Path

@@ -27,7 +27,7 @@ def get_order(order_id: str):
     return order | {"remedies": query("SELECT kind, amount FROM remedies WHERE order_id = ?", order_id)}
 
 
-@tool(reads="parcels/{order_id}", timeout=0.5)
+@tool(reads="parcels/{order_id}", timeout=2)
 async def track_parcel(order_id: str):
     """Ask the carrier where an order's parcel is."""
     parcel = await asyncio.to_thread(one, "parcel for order", "SELECT * FROM parcels WHERE order_id = ?", order_id)
