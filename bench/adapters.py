@@ -1,12 +1,14 @@
 """Each framework with its adapter, against the same framework alone."""
 
-from statistics import median
+import random
+from statistics import mean
 
 from bench.harness import figure, heading, save
 from bench.peers.peer import FRAMEWORKS, Peer
 from bench.peers.workloads import INTERLEAVED, INTERLEAVED_PATH, noop
 
-ROUNDS = 19
+ROUNDS = 100
+SETTINGS = ["default", "hook", "abreast"]
 
 
 def interleaved(peer: Peer) -> None:
@@ -22,18 +24,15 @@ def interleaved(peer: Peer) -> None:
 def cpu(peer: Peer) -> None:
     heading(f"{peer.name}: CPU for a conversation with one turn of 100 no-op calls")
     turn = [noop(number) for number in range(100)]
-    rounds = [
-        {setting: peer.play([turn], setting) for setting in ("default", "hook", "abreast")} for _ in range(ROUNDS)
-    ]
+    # Shuffled, since in a fixed order the full garbage collections keep falling on the same setting.
+    shuffled = random.Random(0).sample
+    rounds = [{setting: peer.play([turn], setting) for setting in shuffled(SETTINGS, 3)} for _ in range(ROUNDS)]
     wrong = max(played.wrong for each in rounds for played in each.values())
-
-    def added(setting: str) -> float:
-        return median(each[setting].cpu / each["default"].cpu - 1 for each in rounds) * 100
-
-    figure("alone", median(each["default"].cpu for each in rounds) * 1000, "ms")
-    figure("with abreast", median(each["abreast"].cpu for each in rounds) * 1000, "ms")
-    figure("added by a hook that does nothing", added("hook"), "%")
-    figure("added by abreast", added("abreast"), "%", at_most=10, wrong=wrong)
+    alone, hook, ours = (mean(each[setting].cpu for each in rounds) * 1000 for setting in SETTINGS)
+    figure("alone", alone, "ms")
+    figure("with abreast", ours, "ms")
+    figure("added by a hook that does nothing", (hook / alone - 1) * 100, "%")
+    figure("added by abreast", (ours / alone - 1) * 100, "%", at_most=10, wrong=wrong)
 
 
 def main() -> None:
