@@ -83,6 +83,7 @@ def test_a_json_array_and_a_named_encoding(tmp_path):
         ("a.csv", 'id,note\n1,"a\n2,b\n', "line 2 .* quotes"),
         ("a.csv", "id\né\n".encode("cp1252"), "not UTF-8"),
         ("a.csv", "id\n1\n".encode("utf-16-le"), "not UTF-8"),
+        ("a.jsonl", '{"id": 1}\n'.encode("utf-16"), "not UTF-8 text. Save it as UTF-8"),
         ("a.xlsx", "PK", "Save its sheet as CSV"),
         ("a.jsonl", '{"id": 1}\n{"id": \n', "line 2"),
         ("a.jsonl", '{"id": 1}\n{"other": 2}\n', "line 2 .* no such column"),

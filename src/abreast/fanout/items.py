@@ -66,8 +66,9 @@ class Items:
             with self._open(path) as file:
                 yield from _read(_lines(file, path), path, self._template)
         except UnicodeError:
+            form = "UTF-8" if path.lower().endswith((".json", ".jsonl", ".ndjson")) else "CSV UTF-8"
             raise InputError(
-                f"{path} is not {self._encoding or 'UTF-8'} text. Save it as CSV UTF-8, or name its encoding "
+                f"{path} is not {self._encoding or 'UTF-8'} text. Save it as {form}, or name its encoding "
                 "(--encoding cp1252, --encoding utf-16)."
             ) from None
         except OSError as error:
