@@ -1,7 +1,5 @@
-"""Two edits to one file in one turn: LangChain loses one, until it is given the middleware.
-
-It needs `pip install 'abreast[langchain]' langchain-openai`, and no key.
-"""
+"""Two edits to one file in one turn: LangChain loses one, until it is given the middleware."""
+# No key is needed, only: pip install 'abreast[langchain]' langchain-openai
 
 import time
 from pathlib import Path

@@ -1,7 +1,5 @@
-"""Two edits to one file in one turn: the OpenAI Agents SDK loses one, until the agent is wrapped.
-
-It needs `pip install 'abreast[openai-agents]'`, and no key.
-"""
+"""Two edits to one file in one turn: the OpenAI Agents SDK loses one, until the agent is wrapped."""
+# No key is needed, only: pip install 'abreast[openai-agents]'
 
 import time
 from pathlib import Path

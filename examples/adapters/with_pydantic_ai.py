@@ -1,7 +1,5 @@
-"""Two edits to one file in one turn: pydantic-ai loses one, until it is given the capability.
-
-It needs `pip install 'abreast[pydantic-ai,openai]'`, and no key.
-"""
+"""Two edits to one file in one turn: pydantic-ai loses one, until it is given the capability."""
+# No key is needed, only: pip install 'abreast[pydantic-ai,openai]'
 
 import time
 from pathlib import Path

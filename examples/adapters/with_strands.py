@@ -1,7 +1,5 @@
-"""Two edits to one file in one turn: Strands loses one, until it is given the plugin.
-
-It needs `pip install 'abreast[strands,openai]'`, and no key.
-"""
+"""Two edits to one file in one turn: Strands loses one, until it is given the plugin."""
+# No key is needed, only: pip install 'abreast[strands,openai]'
 
 import time
 from pathlib import Path
