@@ -107,7 +107,7 @@ async def replay(report: Report) -> tuple[list[float], list[str]]:
         await replayer.seconds(replayer.abreast, turns),
         await replayer.seconds(replayer.abreast, joined),
         await replayer.seconds(replayer.hermes, joined),
-        sum(max([turn.model, *map(operator.add, turn.issued, turn.durations)]) for turn in turns),
+        sum(max([turn.model, *map(operator.add, turn.issued, turn.durations, strict=True)]) for turn in turns),
     ]
     return seconds, replayer.faults
 

@@ -85,7 +85,7 @@ async def converse(dispatcher: Dispatcher, number: int, until: float, tally: Cou
             asyncio.get_running_loop().call_later(rng.random() * 0.4, turn.stop)
         try:
             await asyncio.wait_for(turn, rng.random() * 0.4 if fate > 0.95 else None)
-        except (TimeoutError, ConnectionError):
+        except TimeoutError, ConnectionError:
             tally["ended early"] += 1
         turn.stop()
         check_history(format, [user_message(format, "go"), *turn.messages])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ from bench.peers.workloads import OLD, noop, one_by_one, paths_in
 FRAMEWORKS = ["pydantic-ai", "openai-agents", "langchain", "strands"]
 PEERS = [*FRAMEWORKS, "hermes"]
 HERMES = "hermes-agent==0.19.0"
+HERMES_PYTHONS = ["python3.13", "python3.12", "python3.11"]
 
 _ROOT = Path(__file__).resolve().parents[2]
 _QUIET = {
@@ -64,7 +66,7 @@ class Peer:
         self.name = name
         self._warmed: set[tuple[str, bool]] = set()
 
-    def __enter__(self) -> "Peer":
+    def __enter__(self) -> Peer:
         python = _python_for(self.name)
         driver = self.name if ":" in self.name else f"bench.peers.drivers:{self.name.replace('-', '_')}"
         with ExitStack() as stack:
@@ -156,14 +158,22 @@ def _isolated(folder: Path) -> dict:
 
 
 def _python_for(name: str) -> str:
-    """Hermes pins versions that clash with the others', so it gets an environment of its own in the user's cache."""
+    """Hermes needs an older Python and clashing pins, so it gets an environment of its own in the user's cache."""
     if name != "hermes":
         return sys.executable
     folder = user_cache_path("abreast-bench") / HERMES.replace("==", "-")
     python, installed = str(folder / "bin" / "python"), folder / "installed"
     if not installed.exists():
         print(f"Installing {HERMES} in {folder}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([_older_python(), "-m", "venv", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", HERMES], check=True)
         installed.touch()
     return python
+
+
+def _older_python() -> str:
+    for name in filter(shutil.which, HERMES_PYTHONS):
+        # A version manager's shim is on the path even when it does not run.
+        if subprocess.run([name, "--version"], capture_output=True).returncode == 0:
+            return name
+    sys.exit(f"{HERMES} needs one of these on the PATH: {', '.join(HERMES_PYTHONS)}.")

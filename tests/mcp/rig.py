@@ -41,7 +41,7 @@ def is_running(pid):
         os.kill(pid, 0)
         stat = Path(f"/proc/{pid}/stat")  # In a container with no init, a dead orphan is never reaped.
         return sys.platform != "linux" or not stat.read_text().rpartition(") ")[2].startswith("Z")
-    except (ProcessLookupError, FileNotFoundError):
+    except ProcessLookupError, FileNotFoundError:
         return False
 
 

@@ -45,7 +45,7 @@ class Entry:
     ticket: Ticket | None = None
     lineage: tuple[Ticket, ...] = ()
     """The tickets of the calls that it runs inside, and its own while it runs."""
-    asking: "threading.Lock | None" = None
+    asking: threading.Lock | None = None
     """Held while a person is asked about any call of its batch."""
     result: Result | None = None
     """Set by a tool that ran on our own dispatcher, which knows more about it than the framework does."""

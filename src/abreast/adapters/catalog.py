@@ -10,6 +10,7 @@ from abreast.core.declarations import EffectsOf, Resources
 from abreast.core.effects import ANYTHING, UNDECLARED, Effects
 from abreast.core.errors import DeclarationError, did_you_mean
 from abreast.core.tools import Tool
+lazy from abreast.tools.shell import shell_effects
 
 _HINTED = Effects(reads=(ANYTHING,), reason="it is marked read-only", declared=False)
 
@@ -123,8 +124,6 @@ def _never_called() -> None:
 
 
 def _shell(name: str, parameter: str, properties: Mapping[str, Any]) -> EffectsOf:
-    from abreast.tools.shell import shell_effects
-
     if parameter not in properties:
         raise DeclarationError(f"Tool {name!r} has no parameter {parameter!r}. It has: {', '.join(properties)}.")
     return lambda arguments: shell_effects(arguments[parameter])

@@ -38,7 +38,7 @@ class _Attempt:
     """One go at the calls of a message. A node that is retried, or invoked again, makes another."""
 
     batch: Batch
-    seen: dict[str, tuple["weakref.ref[Any]", Entry]] = field(default_factory=dict)
+    seen: dict[str, tuple[weakref.ref[Any], Entry]] = field(default_factory=dict)
     """For each call that has come, its `ToolRuntime`, which is the same when earlier middleware tries it again."""
 
 

@@ -112,7 +112,7 @@ class Abreast(AbstractCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _Gated(toolset, self._gate)
 
-    async def for_run(self, ctx: RunContext[Any]) -> "Abreast":
+    async def for_run(self, ctx: RunContext[Any]) -> Abreast:
         return copy.copy(self)
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:

@@ -114,8 +114,8 @@ class _Turns:
             task.add_done_callback(self._put_down)
 
     async def execute(
-        self, context: ExecuteToolContext, next_fn: Callable[[ExecuteToolContext], AsyncGenerator[Any, None]]
-    ) -> AsyncGenerator[Any, None]:
+        self, context: ExecuteToolContext, next_fn: Callable[[ExecuteToolContext], AsyncGenerator[Any]]
+    ) -> AsyncGenerator[Any]:
         held, use = self._in_hand.get(asyncio.current_task()), context.tool_use
         if held and not held.entry.arrived:
             await self._gate.enter(held.batch, held.entry, _call_of(use), self._find(context.tool))
@@ -148,7 +148,7 @@ class _Turns:
         if cut := self._gate.fit(held.batch, held.entry, "\n".join(texts)):
             event.result = {**event.result, "content": [{"text": cut}, *(b for b in blocks if not _is_text(b))]}
 
-    def _put_down(self, task: "asyncio.Task[Any] | None") -> None:
+    def _put_down(self, task: asyncio.Task[Any] | None) -> None:
         """The call has no result: it was interrupted, sent to the background or cancelled."""
         if held := self._in_hand.pop(task, None):
             fate: Fate = "paused" if _is_pausing(held.agent) else "missing"

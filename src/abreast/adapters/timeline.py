@@ -7,7 +7,7 @@ from typing import Self
 from abreast.adapters.batch import Batch
 from abreast.dispatch.timeline import Bar, draw, label_of, summary
 
-RECORDING: ContextVar[tuple["Timeline", ...]] = ContextVar("abreast.timelines", default=())
+RECORDING: ContextVar[tuple[Timeline, ...]] = ContextVar("abreast.timelines", default=())
 
 
 class Timeline:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Generator
 from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from abreast.agent.encoding import pack
 from abreast.agent.events import AgentEvent
@@ -20,16 +20,14 @@ from abreast.agent.tracing import Spans
 from abreast.core.calls import Usage
 from abreast.core.errors import AbreastError
 from abreast.dispatch.threads import in_thread
-
-if TYPE_CHECKING:
-    from abreast.agent.agent import Agent
+lazy from abreast.agent.agent import Agent
 
 Listener = Callable[[AgentEvent], None]
 
-_CURRENT: ContextVar["ActiveRun | None"] = ContextVar("abreast.current_run", default=None)
+_CURRENT: ContextVar[ActiveRun | None] = ContextVar("abreast.current_run", default=None)
 
 
-def current_run() -> "ActiveRun | None":
+def current_run() -> ActiveRun | None:
     """Inside a tool or a hook: the run that it is serving, if an agent is."""
     return _CURRENT.get()
 
@@ -37,7 +35,7 @@ def current_run() -> "ActiveRun | None":
 class ActiveRun:
     """Await it for its `Run`, iterate it for its events, or stop it. `run` can be read at any time."""
 
-    def __init__(self, agent: "Agent", run: Run, message: str | None, meter: Meter, on_event: Listener | None) -> None:
+    def __init__(self, agent: Agent, run: Run, message: str | None, meter: Meter, on_event: Listener | None) -> None:
         self.agent = agent
         self.run = run
         run.status, run.error, run.output = "running", None, None

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+lazy from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
 from abreast.agent.encoding import encode
 from abreast.agent.run import Step
 from abreast.core.calls import Arguments, Call
@@ -35,8 +37,6 @@ class Answer:
 
 
 def _tool_for(output: Any) -> Tool:
-    from pydantic import PydanticUserError, TypeAdapter, ValidationError
-
     try:
         adapter = TypeAdapter(output)
         schema = adapter.json_schema()

@@ -5,13 +5,12 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from email.utils import parsedate_to_datetime
 
 from abreast.core.errors import ProviderError
 from abreast.core.text import safe_line
-
-if TYPE_CHECKING:
-    from abreast.agent.run import Run
+lazy from abreast.agent.run import Run
 
 MAX_RETRY_WAIT = 600
 """Seconds. A server that asks for a longer wait fails the run, which can be resumed later."""
@@ -139,8 +138,6 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _retry_after(headers: Mapping[str, str], said: str) -> float | None:
-    from email.utils import parsedate_to_datetime
-
     for name, unit in (("retry-after-ms", 0.001), ("x-amz-retry-after", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             return max(0.0, float(headers[name]) * unit)

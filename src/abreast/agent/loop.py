@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
-from typing import TypeVar
 
 from abreast import wire
 from abreast.agent import turns
@@ -17,8 +16,6 @@ from abreast.agent.run import RunStatus, Step
 from abreast.agent.sitting import Sitting
 from abreast.agent.window import CHARACTERS_PER_TOKEN
 from abreast.wire.reply import Reply
-
-T = TypeVar("T")
 
 MAX_SETBACKS = 3
 """In a row, of overflows, cut-off replies, or turns that should have given the answer."""
@@ -104,7 +101,7 @@ async def _turn(sitting: Sitting) -> Reply:
         sitting.must_answer = sitting.must_answer and not forced
 
 
-async def _with_retries(sitting: Sitting, attempt: Callable[[], Awaitable[T]]) -> T:
+async def _with_retries[T](sitting: Sitting, attempt: Callable[[], Awaitable[T]]) -> T:
     failures = 0
     while True:
         try:

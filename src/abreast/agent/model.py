@@ -124,7 +124,7 @@ class Model:
     def user_message(self, text: str) -> Message:
         return self.provider.markable(wire.user_message(self.format, text))
 
-    async def stream(self, body: Body, around: AbstractAsyncContextManager[Any] | None) -> AsyncGenerator[Any, None]:
+    async def stream(self, body: Body, around: AbstractAsyncContextManager[Any] | None) -> AsyncGenerator[Any]:
         """Send an encoded request once, and yield the raw events of the reply. Raises `ModelError`."""
         begun = False
         async with around or nullcontext():

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Protocol
 
+lazy import genai_prices
+lazy from genai_prices.data_snapshot import get_snapshot
+
 from abreast.core.calls import Usage
 from abreast.core.errors import InputError
 
@@ -53,8 +56,6 @@ class ListPrice:
     _entry: Any = field(repr=False, compare=False)
 
     def cost(self, usage: Usage) -> float:
-        import genai_prices
-
         provider, model = self._entry
         counts = genai_prices.Usage(
             # The library refuses cached counts above the input, which some servers report.
@@ -72,8 +73,6 @@ def price_of(model: str, base_url: str | None = None) -> ListPrice | None:
 
     The seller is the provider at `base_url` if that is a known one, else the format's own, else the model's maker.
     """
-    from genai_prices.data_snapshot import get_snapshot
-
     format, _, name = model.partition(":")
     if format not in _PROVIDERS:
         name = model

@@ -4,6 +4,8 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, cast
 
+lazy from pydantic_core import to_jsonable_python
+
 from abreast.agent.encoding import unpack
 from abreast.core.calls import Call, Result, Usage
 from abreast.wire.reply import FormatName, Message, StopReason
@@ -115,8 +117,6 @@ class Summary:
     def plain_output(self) -> Any:
         if self.output is None or isinstance(self.output, str):
             return self.output
-        from pydantic_core import to_jsonable_python
-
         return to_jsonable_python(self.output, serialize_unknown=True, bytes_mode="base64")
 
     def as_json(self) -> dict[str, Any]:

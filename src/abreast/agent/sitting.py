@@ -5,7 +5,7 @@ import math
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from abreast.agent.encoding import pack
 from abreast.agent.events import AgentEvent
@@ -20,9 +20,7 @@ from abreast.core.calls import Usage
 from abreast.dispatch.budget import MIN_RESULT, Budget
 from abreast.dispatch.turn import Turn
 from abreast.wire.reply import Reply
-
-if TYPE_CHECKING:
-    from abreast.agent.agent import Agent
+lazy from abreast.agent.agent import Agent
 
 _NO_REPLY = "(Waiting for the user.)"
 """Stands between two messages from the user's side, which Bedrock and Mistral refuse."""
@@ -45,7 +43,7 @@ AroundRequest = Callable[[Request], AbstractAsyncContextManager[Any]]
 class Sitting:
     def __init__(
         self,
-        agent: "Agent",
+        agent: Agent,
         run: Run,
         journal: Journal,
         meter: Meter,
@@ -90,7 +88,7 @@ class Sitting:
             messages.insert(0, self.agent.model.provider.said(_NO_REPLY))
         self.add(Step(kind, text, pack(messages)))
 
-    def send(self, prompt: Prompt, forced: str | None = None) -> AsyncGenerator[Any, None]:
+    def send(self, prompt: Prompt, forced: str | None = None) -> AsyncGenerator[Any]:
         """The events of one try at a request. `replied` must follow."""
         self.check()
         max_output = self._max_output(prompt.tokens)

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+lazy from platformdirs import user_data_path
+
 from abreast.agent import owners
 from abreast.agent.entries import FORMAT_VERSION, Entry, read_summary, replay, write_summary
 from abreast.agent.masks import Masks
@@ -58,8 +60,6 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, patience: float = 5.0) -> None:
         if path is None:
-            from platformdirs import user_data_path
-
             path = user_data_path("abreast") / "runs.db"
         self.path = Path(path).expanduser().resolve()
         self._patience = patience

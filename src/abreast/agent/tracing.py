@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+lazy from opentelemetry import trace
+
 from abreast.agent.events import AgentEvent
 from abreast.agent.model import Model
 from abreast.agent.run import Run
@@ -19,9 +21,6 @@ class Spans:
     """Made only when the application has set a tracer provider."""
 
     def __init__(self, model: Model, run: Run) -> None:
-        from opentelemetry import trace
-
-        self._trace = trace
         self._tracer = trace.get_tracer("abreast")
         self._model = model
         self._run = run
@@ -34,9 +33,9 @@ class Spans:
         self._calls: dict[int, Any] = {}
 
     @classmethod
-    def if_wanted(cls, model: Model, run: Run) -> "Spans | None":
-        trace = sys.modules.get("opentelemetry.trace")  # Whoever set a provider has imported it.
-        if trace is None or isinstance(
+    def if_wanted(cls, model: Model, run: Run) -> Spans | None:
+        # Whoever set a provider has imported it.
+        if "opentelemetry.trace" not in sys.modules or isinstance(
             trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider
         ):
             return None
@@ -60,7 +59,7 @@ class Spans:
         if self._model.host:
             attributes["server.address"] = self._model.host.rpartition(":")[0] or self._model.host
         name = f"chat {self._model.name}"
-        self._request = self._tracer.start_span(name, kind=self._trace.SpanKind.CLIENT, attributes=attributes)
+        self._request = self._tracer.start_span(name, kind=trace.SpanKind.CLIENT, attributes=attributes)
 
     def replied(self, reply: Reply) -> None:
         span, self._request = self._request, None
@@ -87,7 +86,7 @@ class Spans:
 
     def _fail(self, span: Any, kind: str) -> None:
         span.set_attribute("error.type", kind)
-        span.set_status(self._trace.StatusCode.ERROR)
+        span.set_status(trace.StatusCode.ERROR)
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

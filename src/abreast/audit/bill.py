@@ -46,7 +46,7 @@ class Bill:
     unpriced_models: Counter[str] = field(default_factory=Counter)
     set_aside: Counter[str] = field(default_factory=Counter)
 
-    def add(self, other: "Bill") -> None:
+    def add(self, other: Bill) -> None:
         for item in fields(self):
             mine, theirs = getattr(self, item.name), getattr(other, item.name)
             if isinstance(mine, dict):

@@ -159,7 +159,7 @@ def _bare(value: str, call: LoggedCall) -> str:
 def _structure(call: LoggedCall) -> object:
     try:
         return json.loads(call.result or "")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         lines = (call.result or "").splitlines()
         if len(lines) > MAX_TURN_CALLS + 1:  # More than one turn could pass on.
             return None

@@ -1,7 +1,7 @@
 """The dependency test for calls in hand, as plain data."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from abreast.audit.dependency import Batch, Dependency
 from abreast.audit.log import LoggedCall
@@ -13,7 +13,6 @@ from abreast.core.errors import InputError
 from abreast.core.schedule import ClaimIndex
 from abreast.core.tools import Tool
 
-C = TypeVar("C")
 MAX_PARTITION_CALLS = 1_000
 
 
@@ -40,7 +39,7 @@ def why_wait(
     return batch.dependency(_logged(b, table))
 
 
-def partition(calls: Iterable[C], *, context: str = "", tools: Iterable[Tool] = ()) -> tuple[list[C], list[C]]:
+def partition[C](calls: Iterable[C], *, context: str = "", tools: Iterable[Tool] = ()) -> tuple[list[C], list[C]]:
     """The calls to ask for now, and those that must wait, each in order. Calls are as for `same_turn`."""
     calls = list(calls)
     if len(calls) > MAX_PARTITION_CALLS:

@@ -103,7 +103,7 @@ class Subject(NamedTuple):
     revisions: list[bytes]
     """In a command: commits, ranges of them, and the numbers of pull requests and the like."""
 
-    def shared(self, other: "Subject") -> bytes | None:
+    def shared(self, other: Subject) -> bytes | None:
         for name, folder in self.files.items():
             if (theirs := other.files.get(name)) is not None and (theirs == folder or not (theirs and folder)):
                 return name

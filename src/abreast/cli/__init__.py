@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 from typing import NoReturn
+lazy from importlib.metadata import version
 
 from abreast.cli import output
 from abreast.cli.output import Exit
 from abreast.core.errors import AbreastError, did_you_mean
+lazy from abreast.cli import loop
 
 COMMANDS = {
     "demo": "Run a recorded turn in order and abreast, and draw both",
@@ -62,8 +64,6 @@ def _run(argv: list[str]) -> int:
         output.say(_overview())
         return Exit.OK
     if name == "--version":
-        from importlib.metadata import version
-
         output.say(f"abreast {version('abreast')}")
         return Exit.OK
     if name not in COMMANDS:
@@ -77,8 +77,6 @@ def _run(argv: list[str]) -> int:
         parser.error(f"Unexpected argument {unknown[0]!r}.{hint}")
     status = command.main(args)
     if hasattr(status, "__await__"):
-        from abreast.cli import loop
-
         status = loop.run(status)
     return status or Exit.OK
 

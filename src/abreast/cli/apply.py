@@ -2,17 +2,20 @@
 
 import argparse
 import re
-from typing import TYPE_CHECKING
+lazy import asyncio
 
 from abreast.cli import output
 from abreast.cli.job_options import add_ceilings, add_job_settings, settings_for, tools_of
 from abreast.cli.output import Exit
 from abreast.cli.settings import load_settings
 from abreast.core.text import counted, safe_line
-
-if TYPE_CHECKING:
-    from abreast.fanout.owner import Owner
-    from abreast.fanout.proposals import Proposal
+lazy from abreast.cli import job_view
+lazy from abreast.cli.prompts import Person
+lazy from abreast.cli.screen import Screen, on_interrupt, person_is_there
+lazy from abreast.fanout.ceilings import Ceiling
+lazy from abreast.fanout.job import Job
+lazy from abreast.fanout.owner import Owner
+lazy from abreast.fanout.proposals import Proposal
 
 _WIDEST_RANGE = 10_000_000
 
@@ -39,13 +42,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def main(args: argparse.Namespace) -> int:
-    from abreast.cli import job_view
-    from abreast.cli.prompts import Person
-    from abreast.cli.screen import Screen, person_is_there
-    from abreast.fanout.ceilings import Ceiling
-    from abreast.fanout.job import Job
-    from abreast.fanout.owner import Owner
-
     with Job.open(args.job, load_settings(args).store) as job:
         settings, meta = settings_for(args, job)
         with tools_of(settings, meta, approve=Person(Screen()) if person_is_there() else None) as dispatcher:
@@ -62,19 +58,15 @@ async def main(args: argparse.Namespace) -> int:
     return Exit.OK if is_settled else Exit.INCOMPLETE
 
 
-async def _apply(owner: "Owner", decisions: dict[str, list[int]]) -> "tuple[list[Proposal], list[int]]":
+async def _apply(owner: Owner, decisions: dict[str, list[int]]) -> tuple[list[Proposal], list[int]]:
     """After Ctrl-C too, the reader must learn what was applied and what may have been."""
-    import asyncio
-
-    from abreast.cli.screen import on_interrupt
-
     applying = asyncio.create_task(owner.apply(**decisions))
     with on_interrupt(applying.cancel) as signals:
         await asyncio.wait([applying])
     return owner.proposals() if applying.cancelled() else applying.result(), signals
 
 
-def _show(proposals: "list[Proposal]", command: str) -> None:
+def _show(proposals: list[Proposal], command: str) -> None:
     """The calls are never cut: they are what the reader decides on. Those that need a decision come last."""
     counts: dict[str, int] = {}
     if proposals:

@@ -3,16 +3,21 @@
 import argparse
 import gc
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from abreast.cli import options, output
 from abreast.cli.output import Exit
 from abreast.cli.settings import Settings, load_settings
 from abreast.core.errors import InputError
-
-if TYPE_CHECKING:
-    from abreast.agent.run import Run
-    from abreast.audit.table import EffectsTable
+lazy from abreast.agent.run import Run
+lazy from abreast.agent.store import Store
+lazy from abreast.audit.readers.store import log_of
+lazy from abreast.audit.report import audit_log
+lazy from abreast.audit.table import EffectsTable
+lazy from abreast.cli.audit_page import Page, check_target
+lazy from abreast.cli.audit_survey import Survey, print_json
+lazy from abreast.cli.audit_text import summary
+lazy from abreast.cli.toolbox import open_dispatcher
+lazy from abreast.tools.shell import Rules
 
 _TRY = "Try: abreast audit ~/.claude/projects, ~/.codex/sessions or ~/.pi/agent/sessions"
 
@@ -33,10 +38,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from abreast.cli.audit_page import Page, check_target
-    from abreast.cli.audit_survey import Survey, print_json
-    from abreast.cli.audit_text import summary
-
     if args.html:
         check_target(args.html)
     settings = load_settings(args)
@@ -61,13 +62,8 @@ def main(args: argparse.Namespace) -> int:
     return Exit.INCOMPLETE if survey.missed_a_file or (other and other.missed_a_file) else Exit.OK
 
 
-def write_run_page(run: "Run", target: Path) -> None:
+def write_run_page(run: Run, target: Path) -> None:
     """Write the audit's page for one run."""
-    from abreast.audit.readers.store import log_of
-    from abreast.audit.report import audit_log
-    from abreast.audit.table import EffectsTable
-    from abreast.cli.audit_page import Page, check_target
-
     check_target(target)
     report = audit_log(log_of(run, f"run {run.id}"), EffectsTable())
     page = Page()
@@ -76,22 +72,15 @@ def write_run_page(run: "Run", target: Path) -> None:
 
 
 def _own_store(settings: Settings) -> str:
-    from abreast.agent.store import Store
-
     if not (path := Store(settings.store).path).exists():
         raise InputError(f"No LOG is given, and there are no runs in {path}. {_TRY}")
     return str(path)
 
 
-def _table(settings: Settings) -> "EffectsTable":
-    from abreast.audit.table import EffectsTable
-    from abreast.tools.shell import Rules
-
+def _table(settings: Settings) -> EffectsTable:
     rules = Rules.from_config(settings.shell) if settings.shell else None
     if not (settings.tools or settings.mcp):
         return EffectsTable((), settings.audit, rules)
-    from abreast.cli.toolbox import open_dispatcher
-
     with open_dispatcher(settings, builtins=False) as dispatcher:
         return EffectsTable(dispatcher.tools.values(), settings.audit, rules)
 

@@ -79,7 +79,7 @@ def _examples(survey: Survey) -> Iterator[str]:
 
 def _table(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)] for row in rows)
     return [("  " + "  ".join(row)).rstrip() for row in cells]
 
 

@@ -5,6 +5,7 @@ import re
 
 from abreast.cli import options
 from abreast.cli.job_options import add_ceilings, add_job_settings
+lazy from abreast.cli.job_launch import launch
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
@@ -49,6 +50,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def main(args: argparse.Namespace) -> int:
-    from abreast.cli.job_launch import launch
-
     return await launch(args)

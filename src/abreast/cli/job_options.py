@@ -5,17 +5,19 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from hashlib import sha256
 
 from abreast.cli import options
 from abreast.cli.settings import Settings, given_options, load_settings
 from abreast.cli.settings_file import config_folder
-
-if TYPE_CHECKING:
-    from abreast.agent.model import Model
-    from abreast.agent.prices import Price
-    from abreast.dispatch.dispatcher import Dispatcher
-    from abreast.fanout.job import Job
+lazy from abreast.agent.model import Model
+lazy from abreast.agent.prices import Price
+lazy from abreast.agent.run import Run
+lazy from abreast.cli.remembered import recall, remember
+lazy from abreast.cli.toolbox import open_dispatcher
+lazy from abreast.dispatch.dispatcher import Dispatcher
+lazy from abreast.fanout.job import Job
 
 _BUILTINS = "builtins"
 
@@ -32,8 +34,6 @@ def add_ceilings(parser: argparse.ArgumentParser) -> None:
 
 def meta_for(args: argparse.Namespace, settings: Settings, earlier: dict[str, Any] | None) -> dict[str, Any]:
     """What a job keeps of its command line, so that the other commands need none of it."""
-    from abreast.cli.remembered import remember
-
     # Every request of every branch pays for the built-in tools' schemas, so they join other tools only on request.
     builtins = "workspace" in given_options(args) or not (settings.tools or settings.mcp)
     return remember(args, settings) | {_BUILTINS: builtins if earlier is None else earlier[_BUILTINS]}
@@ -49,8 +49,6 @@ def vouch_for(meta: dict[str, Any], model: str, store: str | None) -> None:
 
 def _voucher(meta: dict[str, Any], model: str) -> Path:
     """The model is part of it, since its format decides which key goes to the base URL."""
-    from hashlib import sha256
-
     seal = sha256(json.dumps([meta, model], sort_keys=True).encode()).hexdigest()
     return config_folder() / "trusted" / f"job-{seal}"
 
@@ -59,11 +57,8 @@ def is_url(store: str | None) -> bool:
     return "://" in (store or "")
 
 
-def settings_for(args: argparse.Namespace, job: "Job") -> tuple[Settings, dict[str, Any]]:
+def settings_for(args: argparse.Namespace, job: Job) -> tuple[Settings, dict[str, Any]]:
     """Fills `args` with the job's options, where they were not given again. Returns as much of its meta as is used."""
-    from abreast.agent.run import Run
-    from abreast.cli.remembered import recall
-
     meta = {_BUILTINS: False} | job.spec.meta
     # Options name programs to run and a server to send keys to, and others can write to a shared store.
     is_trusted = args.trust_jobs or _voucher(job.spec.meta, job.spec.model).exists()
@@ -73,9 +68,7 @@ def settings_for(args: argparse.Namespace, job: "Job") -> tuple[Settings, dict[s
     return load_settings(args), meta
 
 
-def model_of(settings: Settings, job: "Job | None", price: "Price | None" = None) -> "Model":
-    from abreast.agent.model import Model
-
+def model_of(settings: Settings, job: Job | None, price: Price | None = None) -> Model:
     name = settings.required_model()
     if job and job.spec.model == name:
         price = price or job.spec.price
@@ -83,9 +76,7 @@ def model_of(settings: Settings, job: "Job | None", price: "Price | None" = None
 
 
 @contextmanager
-def tools_of(settings: Settings, meta: dict[str, Any], **dispatcher_options: Any) -> Iterator["Dispatcher"]:
-    from abreast.cli.toolbox import open_dispatcher
-
+def tools_of(settings: Settings, meta: dict[str, Any], **dispatcher_options: Any) -> Iterator[Dispatcher]:
     with open_dispatcher(settings, builtins=meta[_BUILTINS], **dispatcher_options) as dispatcher:
         yield dispatcher
 

@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Any, TextIO
 
 from abreast.core.text import safe_line
+lazy from abreast import wire
 
 _reserved: TextIO | None = None
 
@@ -56,8 +57,6 @@ def say(text: str = "") -> None:
 
 def say_json(data: Any) -> None:
     """Print the answer as JSON. It is ASCII, so it holds nothing that a terminal would act on."""
-    from abreast import wire
-
     text = wire.dumps(data)
     say(json.dumps(json.loads(text), indent=2) if stdout().isatty() else text)
 

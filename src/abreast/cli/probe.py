@@ -2,13 +2,13 @@
 
 import argparse
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from abreast.cli import options, output
 from abreast.cli.settings import load_settings
-
-if TYPE_CHECKING:
-    from abreast.agent.probe import Trial
+lazy from abreast.agent.model import Model
+lazy from abreast.agent.probe import SIZES, Trial, probe
+lazy from abreast.cli.run_view import dollars, tokens
+lazy from abreast.core.calls import Usage
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +22,11 @@ def _sizes(value: str) -> list[int]:
 
 
 async def main(args: argparse.Namespace) -> None:
-    from abreast.agent.model import Model
-    from abreast.agent.probe import SIZES, probe
-
     settings = load_settings(args)
     model = Model(settings.required_model(), base_url=settings.base_url)
     seen: list[Trial] = []
 
-    def show(trial: "Trial") -> None:
+    def show(trial: Trial) -> None:
         if not seen:
             output.say("asked  guidance  batched  arrived  turns")
         seen.append(trial)
@@ -44,10 +41,7 @@ async def main(args: argparse.Namespace) -> None:
         output.say(_summary(trials))
 
 
-def _summary(trials: "list[Trial]") -> str:
-    from abreast.cli.run_view import dollars, tokens
-    from abreast.core.calls import Usage
-
+def _summary(trials: list[Trial]) -> str:
     costs = [trial.cost for trial in trials if trial.cost is not None]
     usage = sum((trial.usage for trial in trials), Usage())
     return (

@@ -4,6 +4,10 @@ import argparse
 from dataclasses import replace
 
 from abreast.cli.run import add_run_options
+lazy from abreast.agent.store import Store
+lazy from abreast.cli.conversation import converse, text_of
+lazy from abreast.cli.remembered import recall, remember
+lazy from abreast.cli.settings import load_settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,11 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from abreast.agent.store import Store
-    from abreast.cli.conversation import converse, text_of
-    from abreast.cli.remembered import recall, remember
-    from abreast.cli.settings import load_settings
-
     # The store is found from here, and all else from the run's own workspace.
     found_in = load_settings(args).store
     with Store(found_in) as store:

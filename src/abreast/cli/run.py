@@ -3,6 +3,9 @@
 import argparse
 
 from abreast.cli import options
+lazy from abreast.cli.conversation import converse, text_of
+lazy from abreast.cli.remembered import remember
+lazy from abreast.cli.settings import load_settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +21,5 @@ def add_run_options(parser: argparse.ArgumentParser, *more_settings: str) -> Non
 
 
 def main(args: argparse.Namespace) -> int:
-    from abreast.cli.conversation import converse, text_of
-    from abreast.cli.remembered import remember
-    from abreast.cli.settings import load_settings
-
     settings = load_settings(args)
     return converse(args, settings, remember(args, settings), text_of(args.task))

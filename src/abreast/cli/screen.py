@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+lazy import termios
 
 from abreast.cli import output
 from abreast.dispatch.timeline import paint, wrap
@@ -105,8 +106,6 @@ class Screen:
     @asynccontextmanager
     async def asking(self) -> AsyncIterator[None]:
         """Hold the screen for one question. What was typed before it appeared is no answer to it."""
-        import termios
-
         async with self._floor:
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
             yield

@@ -6,14 +6,18 @@ import signal
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from abreast.cli import options, output
 from abreast.core.errors import InputError, did_you_mean
-
-if TYPE_CHECKING:
-    from abreast.cli.settings import Settings
-    from abreast.dispatch.dispatcher import Dispatcher
+lazy from abreast.cli import loop
+lazy from abreast.cli.settings import Settings, load_settings
+lazy from abreast.cli.toolbox import open_dispatcher
+lazy from abreast.dispatch.dispatcher import Dispatcher
+lazy from abreast.dispatch.threads import in_thread
+lazy from abreast.gateway import gateway, serve_http, serve_stdio
+lazy from abreast.gateway.transports import TOKEN_VARIABLE, check_address
+lazy from abreast.tools.mcp import mcp_servers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +27,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    from abreast.cli import loop
-    from abreast.cli.settings import load_settings
-    from abreast.gateway import gateway, serve_http, serve_stdio
-    from abreast.gateway.transports import TOKEN_VARIABLE, check_address
-
     settings = load_settings(args)
     host, token = args.host or "127.0.0.1", os.environ.get(TOKEN_VARIABLE)
     if args.port is not None:
@@ -55,12 +54,8 @@ def main(args: argparse.Namespace) -> None:
 
 
 @contextmanager
-def _starting(settings: "Settings") -> Iterator["Dispatcher"]:
+def _starting(settings: Settings) -> Iterator[Dispatcher]:
     """Unlike the other commands, this one starts its servers in the background, as a host will not wait for long."""
-    from abreast.cli.toolbox import open_dispatcher
-    from abreast.dispatch.threads import in_thread
-    from abreast.tools.mcp import mcp_servers
-
     servers = mcp_servers(list(settings.mcp), allow=settings.allow, root=settings.workspace, on_problem=output.warn)
     with closing(servers), open_dispatcher(replace(settings, mcp=(), allow_tool=()), builtins=False) as own:
         dispatcher = own.derive(extra=servers, allow_tools=[*own.allow_tools, *settings.allow_tool])

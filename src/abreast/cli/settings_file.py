@@ -5,6 +5,10 @@ import os
 import re
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+lazy import tomllib
+lazy from hashlib import sha256
+
+lazy from platformdirs import user_config_path
 
 from abreast.cli.options import SETTINGS
 from abreast.core.errors import InputError, did_you_mean
@@ -22,15 +26,11 @@ class SettingsFile(NamedTuple):
 
 
 def config_folder() -> Path:
-    from platformdirs import user_config_path
-
     return user_config_path("abreast", appauthor=False)
 
 
 def read_settings(path: Path) -> SettingsFile:
     """Relative paths in the file start at its folder."""
-    import tomllib
-
     with path.open("rb") as file:
         data = file.read(MAX_SETTINGS_BYTES + 1)
     if len(data) > MAX_SETTINGS_BYTES:
@@ -102,15 +102,11 @@ def distrust(path: Path) -> None:
 
 def _record(path: Path) -> Path:
     """Trust belongs to a folder: the same text means other programs in another one."""
-    from hashlib import sha256
-
     return config_folder() / "trusted" / sha256(bytes(path.parent.resolve())).hexdigest()
 
 
 def _seal(file: SettingsFile) -> bytes:
     """The hashes of the file, and of the files that it names to be run."""
-    from hashlib import sha256
-
     named = [*file.values.get("tools", ()), *file.values.get("mcp", ())]
     contents = [file.data, *(path.read_bytes() if path.is_file() else b"" for path in named)]
     return "".join(f"{sha256(content).hexdigest()}\n" for content in contents).encode()

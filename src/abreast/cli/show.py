@@ -14,6 +14,7 @@ from abreast.cli.settings import load_settings
 from abreast.core.errors import InputError
 from abreast.core.text import safe_line, safe_text
 from abreast.dispatch.timeline import label_of, paint, seconds
+lazy from abreast.cli.audit import write_run_page
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +40,6 @@ def main(args: argparse.Namespace) -> None:
 
 def _show(run: Run, args: argparse.Namespace) -> None:
     if args.html:
-        from abreast.cli.audit import write_run_page
-
         write_run_page(run, args.html)
     if args.json:
         output.say_json(run.as_json())

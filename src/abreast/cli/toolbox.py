@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from platformdirs import user_data_path
 
 from abreast.cli import output
 from abreast.cli.settings import Settings
@@ -12,10 +14,10 @@ from abreast.cli.tool_files import load_tools
 from abreast.core.errors import did_you_mean
 from abreast.core.tools import Tool, ToolLike
 from abreast.dispatch.dispatcher import Dispatcher
-
-if TYPE_CHECKING:
-    from abreast.tools.mcp.servers import McpServers
-    from abreast.tools.workspace import Workspace
+lazy from abreast.tools.mcp import mcp_servers
+lazy from abreast.tools.mcp.servers import McpServers
+lazy from abreast.tools.shell import Rules
+lazy from abreast.tools.workspace import Workspace, workspace
 
 _SEE_IMAGES = ("anthropic:", "gemini:", "openai-responses:")
 """Formats whose own servers take images. The others, and compatible servers, also serve models that refuse them."""
@@ -53,12 +55,7 @@ def _is_allowed(tool: Tool, allow: str) -> bool:
     return allow == "all" or (allow == "writes" and tool.writes is not None and tool.permission is None)
 
 
-def _workspace(settings: Settings, sources: list[Path]) -> "Workspace":
-    from platformdirs import user_data_path
-
-    from abreast.tools.shell import Rules
-    from abreast.tools.workspace import workspace
-
+def _workspace(settings: Settings, sources: list[Path]) -> Workspace:
     # Each of these is run or obeyed by a later command: a store holds the options that its runs resume with.
     protected = [*sources, *settings.mcp, config_folder(), user_data_path("abreast"), *filter(None, [settings.config])]
     if settings.store:
@@ -74,7 +71,5 @@ def _workspace(settings: Settings, sources: list[Path]) -> "Workspace":
     )
 
 
-def _servers(settings: Settings) -> "McpServers":
-    from abreast.tools.mcp import mcp_servers
-
+def _servers(settings: Settings) -> McpServers:
     return mcp_servers(list(settings.mcp), allow=settings.allow, root=settings.workspace, on_problem=output.warn)

@@ -4,18 +4,19 @@ import argparse
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+lazy import asyncio
 
 from abreast.cli import options, output
 from abreast.cli.job_options import add_job_settings, model_of, settings_for, tools_of
 from abreast.cli.output import Exit
 from abreast.cli.settings import load_settings
-
-if TYPE_CHECKING:
-    from abreast.agent.model import Model
-    from abreast.dispatch.dispatcher import Dispatcher
-    from abreast.fanout.job import Job
-    from abreast.fanout.rows import Row
+lazy from abreast.agent.model import Model
+lazy from abreast.cli.job_view import say_branches
+lazy from abreast.cli.screen import on_interrupt
+lazy from abreast.dispatch.dispatcher import Dispatcher
+lazy from abreast.fanout.job import Job
+lazy from abreast.fanout.rows import Row
+lazy from abreast.fanout.worker import Worker
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,14 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def main(args: argparse.Namespace) -> int:
-    import asyncio
-
-    from abreast.cli.job_view import say_branches
-    from abreast.cli.screen import on_interrupt
-    from abreast.fanout.worker import Worker
-
     @contextmanager
-    def equip(job: "Job") -> Iterator["tuple[Model, Dispatcher]"]:
+    def equip(job: Job) -> Iterator[tuple[Model, Dispatcher]]:
         settings, meta = settings_for(copy.copy(args), job)
         with tools_of(settings, meta) as dispatcher:
             yield model_of(settings, job), dispatcher

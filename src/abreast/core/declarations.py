@@ -1,6 +1,5 @@
 """Turns `reads=`, `writes=` and `read_only=` into a function from a call's arguments to its effects."""
 
-import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from enum import Enum
@@ -10,6 +9,7 @@ from typing import Any
 from abreast.core.calls import Arguments
 from abreast.core.effects import ANYTHING, FILE, READS_ANYTHING, UNDECLARED, Effects
 from abreast.core.errors import DeclarationError, did_you_mean
+from abreast.core.validation import parameters_of
 
 Resources = str | Iterable[str] | Callable[..., str | Iterable[str] | None]
 EffectsOf = Callable[[Arguments], Effects]
@@ -70,7 +70,7 @@ def _compile(tool: str, parameters: Collection[str] | None, resources: Resources
 
 def _compile_function(tool: str, parameters: Collection[str] | None, function: Callable[..., Any]) -> _Names:
     """The function takes arguments by name, or all of them as one dict if its only parameter names none."""
-    signature = inspect.signature(function).parameters.values()
+    signature = parameters_of(function)
     named = [p for p in signature if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
     takes_rest = any(p.kind is p.VAR_KEYWORD for p in signature)
     unknown = [p.name for p in named if p.default is p.empty and p.name not in (parameters or ())]

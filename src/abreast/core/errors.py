@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+lazy from difflib import get_close_matches
 
 
 class AbreastError(Exception):
@@ -39,7 +40,5 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the names nearest to a mistyped one; empty if none is near."""
-    from difflib import get_close_matches
-
     near = get_close_matches(name[:200], list(known), n=3)
     return f" Did you mean {' or '.join(near)}?" if near else ""

@@ -84,11 +84,11 @@ class Claim:
             )
         return self._marks, self._probes
 
-    def conflicts(self, other: "Claim") -> bool:
+    def conflicts(self, other: Claim) -> bool:
         """Whether one of the two writes what the other reads or writes."""
         return not set(self.probes).isdisjoint(other.marks)
 
-    def contested(self, other: "Claim") -> str | None:
+    def contested(self, other: Claim) -> str | None:
         """The narrowest key over which the two conflict."""
         pairs = [(a, b) for a in self.writes for b in other.writes + other.reads]
         pairs += [(a, b) for a in self.reads for b in other.writes]

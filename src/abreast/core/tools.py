@@ -5,16 +5,14 @@ import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from functools import WRAPPER_ASSIGNMENTS, partial, update_wrapper
 from types import MethodType
-from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload, runtime_checkable
+from typing import Any, Protocol, TypedDict, Unpack, overload, runtime_checkable
 
 from abreast.core.calls import Arguments, Ask, Call, Output
 from abreast.core.declarations import EffectsOf, Resources, checked, declare
 from abreast.core.effects import Effects
 from abreast.core.errors import DeclarationError
-from abreast.core.validation import describe, schema_validator
+from abreast.core.validation import describe, parameters_of, schema_validator
 
-P = ParamSpec("P")
-R = TypeVar("R")
 # With these, `inspect` takes a tool for its function, so frameworks see whether it is async.
 _LIKE_A_FUNCTION = (*WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefaults__", "__globals__")
 Connector = Callable[[list[Call]], Awaitable[Sequence[Output]]]
@@ -111,7 +109,7 @@ class Tool:
         return f"<Tool {self.name}>"
 
 
-class FunctionTool(Tool, Generic[P, R]):
+class FunctionTool[**P, R](Tool):
     """What `@tool` makes. It can still be called, and on a class it binds as a method does."""
 
     def __init__(
@@ -121,7 +119,7 @@ class FunctionTool(Tool, Generic[P, R]):
         if isinstance(function, classmethod | staticmethod):
             function = function.__func__
         name = name or getattr(function.func if isinstance(function, partial) else function, "__name__", "")
-        first = next(iter(inspect.signature(function).parameters), "") if inspect.isfunction(function) else ""
+        first = next((p.name for p in parameters_of(function)), "") if inspect.isfunction(function) else ""
         in_class = function.__qualname__.rpartition(".")[0].rpartition(".")[2].isidentifier() if first else False
         self.unbound = self._binds_to_class or first == "self" or (first == "cls" and in_class)
         docstring, parameters, validate, self.contexts = describe(name, function, skip_first=self.unbound)
@@ -134,12 +132,12 @@ class FunctionTool(Tool, Generic[P, R]):
         result: R = self.function(*args, **kwargs)
         return result
 
-    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]":
+    def __get__(self, instance: object, owner: type | None = None) -> FunctionTool[..., R]:
         if self._binds_to_class:
             instance = owner
         return self if instance is None or not self.unbound else self.bound_to(instance)
 
-    def bound_to(self, instance: object) -> "FunctionTool[..., R]":
+    def bound_to(self, instance: object) -> FunctionTool[..., R]:
         bound = copy.copy(self)
         bound.unbound = False
         bound.function = MethodType(self.function, instance)
@@ -148,14 +146,14 @@ class FunctionTool(Tool, Generic[P, R]):
 
 
 @overload
-def tool(
+def tool[**P, R](
     function: Callable[P, R], /, *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
 ) -> FunctionTool[P, R]: ...
 @overload
-def tool(
+def tool[**P, R](
     *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
-def tool(
+def tool[**P, R](
     function: Callable[P, R] | None = None,
     /,
     *,

@@ -3,10 +3,18 @@
 import contextlib
 import inspect
 import json
+from annotationlib import Format
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, get_origin, get_type_hints
+
+lazy import docstring_parser
+lazy import jsonschema_rs
+lazy from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+lazy from pydantic.fields import FieldInfo
+lazy from pydantic.json_schema import GenerateJsonSchema
+lazy from pydantic_core import PydanticUndefined
 
 from abreast.core.calls import Arguments
 from abreast.core.errors import DeclarationError, ToolError
@@ -46,8 +54,6 @@ def schema_validator(tool: str, schema: dict[str, Any]) -> Validator:
 
 
 def compile_schema(tool: str, schema: dict[str, Any]) -> Any:
-    import jsonschema_rs
-
     def refuse(uri: str) -> Any:
         raise ValueError("remote references are never fetched")
 
@@ -57,13 +63,13 @@ def compile_schema(tool: str, schema: dict[str, Any]) -> Any:
         raise DeclarationError(f"Tool {tool!r} has a broken schema: {str(error).splitlines()[0]}") from None
 
 
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """A hint may name what does not exist yet, such as the class whose body is running."""
+    return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())
+
+
 def describe(tool: str, function: Callable[..., Any], skip_first: bool) -> Signature:
     """A function's description, JSON Schema and validator, from its signature and docstring."""
-    import docstring_parser
-    from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
-    from pydantic.fields import FieldInfo
-    from pydantic.json_schema import GenerateJsonSchema
-    from pydantic_core import PydanticUndefined
 
     class Untitled(GenerateJsonSchema):
         def field_title_should_be_set(self, schema: Any) -> bool:
@@ -74,7 +80,7 @@ def describe(tool: str, function: Callable[..., Any], skip_first: bool) -> Signa
         inner = type(inner).__call__
     docstring = docstring_parser.parse(inspect.getdoc(inner) or "")
     notes = {param.arg_name: param.description for param in docstring.params if param.description}
-    parameters = list(inspect.signature(function).parameters.values())[skip_first:]
+    parameters = parameters_of(function)[skip_first:]
     takes_rest = any(p.kind is p.VAR_KEYWORD for p in parameters)
     # What a partial has bound, such as a key or a user's id, is not the model's to see or to change.
     bound = function.keywords.keys() if isinstance(function, partial) else frozenset[str]()

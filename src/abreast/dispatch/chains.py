@@ -8,6 +8,7 @@ from typing import Any
 from abreast.core.calls import Arguments, Output, Result
 from abreast.core.errors import ToolError
 from abreast.dispatch.outputs import as_json
+lazy from abreast.dispatch.selection import Selector, compiled
 
 _FROM, _ITEM = "$from", "$item"
 
@@ -23,8 +24,6 @@ class Link:
 
     def sources(self) -> list[int]:
         """The indexes of the entries that it refers to. Raises `ToolError` for a reference that cannot work."""
-        from abreast.dispatch.selection import compiled
-
         if self.for_each is not None and not (_is_reference(self.for_each) and _FROM in self.for_each):
             raise ToolError('for_each must be a reference such as {"$from": 0, "path": "orders"}')
         found = set()
@@ -43,8 +42,6 @@ class Link:
 
     def resolve(self, results: Mapping[int, Result], most: int) -> list[Arguments]:
         """The arguments of each call that the entry stands for."""
-        from abreast.dispatch.selection import Selector
-
         values = {index: _value_of(result) for index, result in results.items()}
         selector = Selector()
 
@@ -115,5 +112,5 @@ def _value_of(result: Result) -> Any:
         return result.value
     try:
         return json.loads(result.text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return result.text

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from abreast.core.calls import Call
 from abreast.core.effects import Effects
@@ -12,15 +11,13 @@ from abreast.dispatch.budget import Budget
 from abreast.dispatch.paths import claim_of
 from abreast.dispatch.shared import Lingering, Ticket
 from abreast.dispatch.spills import Spills
-
-if TYPE_CHECKING:
-    from abreast.dispatch.dispatcher import Dispatcher
+lazy from abreast.dispatch.dispatcher import Dispatcher
 
 
 @dataclass(slots=True)
 class CallContext:
     call: Call
-    dispatcher: "Dispatcher"
+    dispatcher: Dispatcher
     budget: Budget
     tickets: tuple[Ticket, ...]
     """The shared claims held by this call and by those that it runs inside."""

@@ -131,7 +131,7 @@ class Dispatcher:
         """The tool definitions for a request in this format."""
         return wire.schemas(format, self.toolbox.specifications())
 
-    def derive(self, tools: ToolLike | None = None, *, extra: ToolLike = (), **changes: Any) -> "Dispatcher":
+    def derive(self, tools: ToolLike | None = None, *, extra: ToolLike = (), **changes: Any) -> Dispatcher:
         """A dispatcher with other tools or settings, whose calls are still ordered with this one's."""
         names = list(inspect.signature(Dispatcher).parameters)[1:]
         settings: dict[str, Any] = {name: getattr(self, name) for name in names}

@@ -172,7 +172,7 @@ class Executor:
         if not hooks.is_pending(answer):
             return then(slot, answer)
 
-        def answered(task: "asyncio.Task[Any]") -> None:
+        def answered(task: asyncio.Task[Any]) -> None:
             outcome = asyncio.CancelledError() if task.cancelled() else task.exception() or task.result()
             if slot.result is None:
                 slot.pending = None

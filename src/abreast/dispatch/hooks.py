@@ -4,12 +4,10 @@ import inspect
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from abreast.core.calls import Arguments, Call, Output, Result
 from abreast.dispatch.outputs import describe_error
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True, frozen=True)

@@ -4,11 +4,9 @@ import heapq
 import itertools
 from collections import Counter
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from abreast.dispatch.executor import Executor
-    from abreast.dispatch.scope import Slot
+lazy from abreast.dispatch.executor import Executor
+lazy from abreast.dispatch.scope import Slot
 
 _Place = tuple[int, int, "Executor", "Slot"]
 
@@ -23,7 +21,7 @@ class Lanes:
         self._taken: Counter[Hashable] = Counter()
         self._aside: dict[Hashable, list[_Place]] = {}
 
-    def join(self, executor: "Executor", slot: "Slot") -> None:
+    def join(self, executor: Executor, slot: Slot) -> None:
         heapq.heappush(self.queue, (slot.call.position, next(self._arrivals), executor, slot))
 
     def next(self) -> _Place | None:
@@ -43,7 +41,7 @@ class Lanes:
         slot.lane = tool
         return place
 
-    def leave(self, slot: "Slot") -> None:
+    def leave(self, slot: Slot) -> None:
         tool, slot.lane = slot.lane, None
         assert tool is not None
         self.free += 1

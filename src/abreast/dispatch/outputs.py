@@ -4,6 +4,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
+lazy from pydantic_core import to_jsonable_python
+
 from abreast.core.calls import File, Output
 from abreast.core.errors import ToolError
 
@@ -35,8 +37,6 @@ def describe_error(error: BaseException) -> str:
 
 
 def _plain(value: Any) -> Any:
-    from pydantic_core import to_jsonable_python
-
     return to_jsonable_python(value, fallback=str)
 
 

@@ -44,7 +44,7 @@ def _claim_path(path: str, keys: list[str], reads: list[str]) -> None:
             _claim_path("./" + path, keys, reads)
             path = os.path.expanduser(path)
         absolute = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-    except (OSError, ValueError):  # No such user can exist, or the working directory is gone.
+    except OSError, ValueError:  # No such user can exist, or the working directory is gone.
         absolute = None
     if absolute is None or len(path) > LONGEST_PATH:
         keys.append(ALL_FILES)
@@ -61,7 +61,7 @@ def _claim_path(path: str, keys: list[str], reads: list[str]) -> None:
         try:
             found = os.lstat(here)
             target = os.readlink(here) if stat.S_ISLNK(found.st_mode) else None
-        except (OSError, ValueError):
+        except OSError, ValueError:
             found = target = None
         if target is not None:
             # Removing or moving a link changes the link itself, so the last one is claimed as its target is.

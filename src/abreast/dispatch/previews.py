@@ -63,7 +63,7 @@ class Preview:
         return f'cut here. read_output(handle="{self.handle}", offset={self.offset}) reads on, or add search="text"'
 
     @staticmethod
-    def parse(text: str, overflow: Overflow) -> "Preview | None":
+    def parse(text: str, overflow: Overflow) -> Preview | None:
         """Read a preview back, keeping what a tool or a hook has changed in its head and tail."""
         banner = _BANNER.match(text)
         mark = overflow.handle or "could not be kept: "
@@ -75,7 +75,7 @@ class Preview:
         end = int(offset[1]) if offset else overflow.size
         return Preview(overflow.handle, overflow.size, head, end, tail, "matching" in banner[0], loss=note[1])
 
-    def within(self, cap: int) -> "Preview":
+    def within(self, cap: int) -> Preview:
         """A preview whose text, notices included, has at most `cap` characters."""
         longest_notices = replace(self, head="", tail="", offset=max(self.size - 1, 0))
         room = max(cap - len(str(longest_notices)), 0)

@@ -68,7 +68,7 @@ class Attempt:
             return
         try:
             output, crashed = output_of(await function(**arguments)), False
-        except (KeyboardInterrupt, GeneratorExit):
+        except KeyboardInterrupt, GeneratorExit:
             raise
         except BaseException as error:  # A tool's own CancelledError or SystemExit fails only its call.
             output, crashed = _failure(error)
@@ -116,12 +116,12 @@ class Deadlines:
         self._timer: asyncio.TimerHandle | None = None
         self._next = math.inf
 
-    def set(self, run: "Run", seconds: float) -> None:
+    def set(self, run: Run, seconds: float) -> None:
         due = self._due[run] = self._loop.time() + seconds
         if due < self._next:
             self._arm(due)
 
-    def clear(self, run: "Run") -> None:
+    def clear(self, run: Run) -> None:
         self._due.pop(run, None)
 
     def close(self) -> None:

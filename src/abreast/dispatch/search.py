@@ -7,6 +7,10 @@ from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
+lazy from bm25s import BM25
+lazy from bm25s.stopwords import STOPWORDS_EN_PLUS
+lazy from Stemmer import Stemmer
+
 from abreast.core.tools import Tool
 
 MAX_QUERY_LENGTH = 4000
@@ -88,8 +92,6 @@ class ToolIndex:
 
 
 def _index(documents: Iterable[list[str]]) -> Any:
-    from bm25s import BM25
-
     index = BM25(k1=2.0, b=0.5)
     index.index([terms or ["-"] for terms in documents], show_progress=False)
     return index
@@ -149,9 +151,6 @@ def _term(word: str) -> str:
 
 @cache
 def _english() -> tuple[Any, frozenset[str], dict[str, str]]:
-    from bm25s.stopwords import STOPWORDS_EN_PLUS
-    from Stemmer import Stemmer
-
     stemmer = Stemmer("english")
     groups = [stemmer.stemWords(group.split()) for group in _SYNONYMS]
     # These few tell `scroll_up` from `scroll_down`, and `turn_on` from `turn_off`.

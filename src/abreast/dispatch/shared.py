@@ -20,9 +20,9 @@ class Ticket:
     claim: Claim
     pool: Hashable
     limit: int | None
-    ancestors: tuple["Ticket", ...]
+    ancestors: tuple[Ticket, ...]
     """The tickets of the calls that this one was dispatched inside. It never waits for those."""
-    wake: Callable[["Ticket"], None]
+    wake: Callable[[Ticket], None]
     """Called, from any thread, when a ticket that had to wait is granted or refused."""
     number: int = 0
     named: Claim | None = None

@@ -7,6 +7,9 @@ from collections import deque
 from contextlib import suppress
 from functools import cached_property
 from typing import BinaryIO
+lazy from hashlib import sha256
+
+lazy from platformdirs import user_cache_dir
 
 from abreast.core.calls import Output, Status
 from abreast.core.effects import Effects
@@ -14,6 +17,7 @@ from abreast.core.errors import ToolError
 from abreast.core.tools import Tool
 from abreast.dispatch.paging import page, search_page
 from abreast.dispatch.previews import Preview, well_formed
+lazy from abreast.dispatch.context import current_call
 
 READ_OUTPUT = "read_output"
 
@@ -52,11 +56,9 @@ class Spills:
 
     @cached_property
     def folder(self) -> str:
-        from platformdirs import user_cache_dir
-
         return os.path.abspath(self._chosen_folder or os.path.join(user_cache_dir("abreast"), "spills"))
 
-    def writer(self, conversation: str | None) -> "SpillWriter":
+    def writer(self, conversation: str | None) -> SpillWriter:
         """For a tool whose output may be too large to hold: write it piece by piece, and return `output()`."""
         return SpillWriter(self, conversation)
 
@@ -91,7 +93,7 @@ class Spills:
         try:
             if not _expired(os.stat(path)):
                 return open(path, "rb")
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             pass
         raise ToolError(
             f"This conversation has no output with the handle {handle[:64]!r}. Copy the handle from the cut result. "
@@ -100,8 +102,6 @@ class Spills:
 
     def reader(self) -> Tool:
         def read_output(handle: str, offset: int = 0, search: str = "") -> Output:
-            from abreast.dispatch.context import current_call
-
             call = current_call()
             with self.open(handle, call.conversation) as file:
                 where = (file, handle, int(offset), call.budget.cap)
@@ -112,8 +112,6 @@ class Spills:
         return Tool(READ_OUTPUT, description, _PARAMETERS, read_output, effects=lambda arguments: Effects())
 
     def _path(self, handle: str, conversation: str | None) -> str:
-        from hashlib import sha256
-
         return os.path.join(self.folder, sha256(ascii((conversation, handle)).encode()).hexdigest() + ".spill")
 
     def _sweep_if_due(self) -> None:

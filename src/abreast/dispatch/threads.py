@@ -9,9 +9,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextvars import copy_context
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _IDLE_SECONDS = 10
 _UNWIND_SECONDS = 1
@@ -108,7 +106,7 @@ class Inbox:
             self._letters.popleft()()
 
 
-def in_thread(function: Callable[..., T], *args: Any) -> "Future[T]":
+def in_thread[T](function: Callable[..., T], *args: Any) -> Future[T]:
     """Run a function on a worker, with the caller's context variables."""
     future: Future[T] = Future()
     context = copy_context()
@@ -146,7 +144,7 @@ _local = threading.local()
 _inherited: list[asyncio.AbstractEventLoop] = []
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end from blocking code, even where a loop is running, as in a notebook."""
     running: Future[asyncio.Task[Any] | None] = Future()
 

@@ -5,7 +5,6 @@ import json
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from types import MethodType
-from typing import TYPE_CHECKING
 
 from abreast import wire
 from abreast.core.errors import DeclarationError, did_you_mean
@@ -13,9 +12,7 @@ from abreast.core.tools import FunctionTool, Tool, ToolLike, ToolSource, tool
 from abreast.dispatch.bridge import TOOL_CALL, TOOL_SEARCH, call_tool, search_tool
 from abreast.dispatch.guidance import described
 from abreast.wire.reply import FormatName
-
-if TYPE_CHECKING:
-    from abreast.dispatch.search import ToolIndex
+lazy from abreast.dispatch.search import ToolIndex
 
 SCHEMA_SHARE = 0.1
 """Once schemas would take more than this share of the context, tools are deferred."""
@@ -101,7 +98,7 @@ class Toolbox:
                     self._seen, self._index, self._names = current, None, {}
         return self._all
 
-    def without_sources(self) -> "Toolbox":
+    def without_sources(self) -> Toolbox:
         """A view that never waits for a server."""
         view = copy.copy(self)
         view._sources, view._seen, view._all, view._names = [], [], self._fixed, {}
@@ -117,8 +114,6 @@ class Toolbox:
         return names
 
     def search(self, query: str, limit: int) -> list[Tool]:
-        from abreast.dispatch.search import ToolIndex
-
         tools = self.tools
         with self._lock:
             if self._index is None:

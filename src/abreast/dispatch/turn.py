@@ -133,7 +133,7 @@ class Turn:
         if not self._taking_reply:
             self._wind_down()
 
-    def __await__(self) -> Generator[Any, None, "Turn"]:
+    def __await__(self) -> Generator[Any, None, Turn]:
         return self._wait().__await__()
 
     async def __aiter__(self) -> AsyncIterator[Event]:
@@ -147,7 +147,7 @@ class Turn:
                 await self._stop_if_cancelled(self._changed)
         await self
 
-    async def _wait(self) -> "Turn":
+    async def _wait(self) -> Turn:
         await self._stop_if_cancelled(self._over)
         await self._clean_up()
         if self._failure:

@@ -37,7 +37,7 @@ _PROPOSED = Output("Not run: recorded as a proposal for the owner to decide. Rea
 _LEAST_REPLY_CAP = 512
 _SOME_VALUE = "some-value"
 
-CURRENT: ContextVar["Branch | None"] = ContextVar("abreast.branch", default=None)
+CURRENT: ContextVar[Branch | None] = ContextVar("abreast.branch", default=None)
 
 
 class Runner:

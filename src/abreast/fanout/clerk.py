@@ -2,15 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from abreast.dispatch.threads import in_thread
 from abreast.fanout.job import Job
 from abreast.fanout.ledger import Ledger
 from abreast.fanout.state import JobState
 
-T = TypeVar("T")
-Change = Callable[[JobState, float], T]
+type Change[T] = Callable[[JobState, float], T]
 
 
 class Clerk:
@@ -26,7 +25,7 @@ class Clerk:
         self._is_due = False
         self._writer: asyncio.Task[None] | None = None
 
-    async def change(self, change: Change[T]) -> T:
+    async def change[T](self, change: Change[T]) -> T:
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((change, done))
         self._is_due = True
@@ -34,7 +33,7 @@ class Clerk:
             self._writer = asyncio.create_task(self._write())
         return await done
 
-    async def enter(self, entry: Callable[[Ledger, float], T]) -> T:
+    async def enter[T](self, entry: Callable[[Ledger, float], T]) -> T:
         return await self.change(lambda state, now: entry(state.ledger, now))
 
     def note(self, entry: Callable[[Ledger, float], object]) -> None:

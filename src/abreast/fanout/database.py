@@ -174,7 +174,7 @@ class _PostgreSQL(Database):
         try:
             parts = urlsplit(self.url)
             self._password = psycopg.conninfo.conninfo_to_dict(self.url).get("password")
-        except (ValueError, psycopg.Error):
+        except ValueError, psycopg.Error:
             raise InputError("The store's URL is malformed. Write postgresql://USER:PASSWORD@HOST/DATABASE.") from None
         self.name = f"PostgreSQL at {parts.netloc.rpartition('@')[2]}{unquote(parts.path).rpartition('@')[2]}"
         self._synchronous = "off"

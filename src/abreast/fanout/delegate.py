@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import astuple, replace
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from abreast.agent.active import ActiveRun, current_run
@@ -27,8 +26,6 @@ from abreast.fanout.digest import digest
 from abreast.fanout.ledger import Bill, Ledger, Pace
 from abreast.fanout.proposals import Proposal, review
 from abreast.fanout.rows import Row
-
-T = TypeVar("T")
 
 MAX_TASKS = 1000
 """In one call. Those past the tree's own count get a row that says so."""
@@ -56,10 +53,10 @@ class _Tree:
         """What the run above has been told of."""
         self._lock = lock
 
-    async def enter(self, entry: Callable[[Ledger, float], T]) -> T:
+    async def enter[T](self, entry: Callable[[Ledger, float], T]) -> T:
         return self.note(entry)
 
-    def note(self, entry: Callable[[Ledger, float], T]) -> T:
+    def note[T](self, entry: Callable[[Ledger, float], T]) -> T:
         with self._lock:
             return entry(self.ledger, time.monotonic())
 
@@ -79,7 +76,7 @@ class _Tree:
         self.charged = replace(bill)
         if bill.usage != before.usage:
             cost = None if bill.cost is None else bill.cost - (before.cost or 0)
-            parent.charge(Usage(*map(operator.sub, astuple(bill.usage), astuple(before.usage))), cost)
+            parent.charge(Usage(*map(operator.sub, astuple(bill.usage), astuple(before.usage), strict=True)), cost)
 
 
 class _Seat:

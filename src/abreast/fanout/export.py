@@ -6,15 +6,13 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from abreast.core.errors import InputError
 from abreast.core.text import safe_text
 from abreast.fanout.rows import Row, call_text
 from abreast.fanout.template import WHOLE, as_text
-
-if TYPE_CHECKING:
-    from abreast.fanout.job import Job
+lazy from abreast.fanout.job import Job
 
 _OWN = ("status", "finding", "coverage", "confidence", "reason", "failures", "proposals", "tokens", "cost")
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\n]")
@@ -29,7 +27,7 @@ def check_destination(path: Path) -> None:
         raise InputError(f"Cannot write {path}. Check that its folder exists and may be written.")
 
 
-def write_rows(job: "Job", path: str | os.PathLike[str]) -> None:
+def write_rows(job: Job, path: str | os.PathLike[str]) -> None:
     """Write every row to a `.csv` or `.jsonl` file."""
     check_destination(path := Path(path))
     is_csv = path.suffix.lower() == ".csv"

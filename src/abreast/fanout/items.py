@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NoReturn, TextIO
 
+lazy from pydantic_core import to_jsonable_python
+
 from abreast.core.errors import InputError
 from abreast.fanout.tables import is_table, read_table
 from abreast.fanout.template import Template
@@ -93,8 +95,6 @@ def _encoded(item: Any, where: str) -> str:
 
 
 def _plain(value: Any) -> Any:
-    from pydantic_core import to_jsonable_python
-
     return dict(value) if isinstance(value, Mapping) else to_jsonable_python(value)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from abreast.agent.prices import Price, Pricing
 from abreast.core.errors import InputError
@@ -16,9 +16,7 @@ from abreast.fanout.database import Database, Location, open_database
 from abreast.fanout.ledger import Bill
 from abreast.fanout.rows import Row
 from abreast.fanout.state import MAX_TAKEOVERS, JobState
-
-if TYPE_CHECKING:
-    from abreast.fanout.branch import Runner
+lazy from abreast.fanout.branch import Runner
 
 NOT_SAMPLED = "it was not in the sample"
 
@@ -45,7 +43,7 @@ class Spec:
     meta: dict[str, Any] = field(default_factory=dict)
     """The launcher's own JSON data, such as where the tools are."""
 
-    def check(self, runner: "Runner") -> None:
+    def check(self, runner: Runner) -> None:
         """Whether another process may go on with the job: its items must not go to the wrong server, or lack tools."""
         runner.model.check_follows(self.server, "The job")
         if missing := ", ".join(sorted(set(self.tools) - set(runner.tool_names))):

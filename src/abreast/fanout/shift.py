@@ -81,7 +81,7 @@ class Shift:
         if error := next(filter(None, ends), None):
             raise error
 
-    def add_lane(self, seconds: float = math.inf) -> "asyncio.Task[None]":
+    def add_lane(self, seconds: float = math.inf) -> asyncio.Task[None]:
         """After `seconds`, the lane starts no more branches."""
         lane = asyncio.create_task(self._lane(asyncio.get_running_loop().time() + seconds))
         self._lanes.add(lane)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from abreast.agent.failures import ModelError
 from abreast.agent.prices import Pricing
@@ -12,8 +12,6 @@ from abreast.core.calls import Usage
 from abreast.fanout.caps import Caps
 from abreast.fanout.ledger import CapReachedError, Hold, Ledger, dearest
 
-T = TypeVar("T")
-
 
 class Books(Protocol):
     """Where the ledger is kept: in memory, or in a job's database. An entry gets the ledger and the time."""
@@ -21,7 +19,7 @@ class Books(Protocol):
     queue: asyncio.Lock
     """Branches that have to wait do so here, in order."""
 
-    async def enter(self, entry: Callable[[Ledger, float], T]) -> T: ...
+    async def enter[T](self, entry: Callable[[Ledger, float], T]) -> T: ...
 
     def note(self, entry: Callable[[Ledger, float], object]) -> object:
         """Make an entry no later than the next one."""

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cache, partial
-from typing import TypeVar
 
 from abreast.agent.model import Model
 from abreast.core.errors import AbreastError
@@ -15,8 +14,7 @@ from abreast.fanout.database import Location, open_database
 from abreast.fanout.job import Job
 from abreast.fanout.shift import OnRow, Shift
 from abreast.fanout.state import JobState
-
-T = TypeVar("T")
+lazy from abreast.fanout.placement import Placement
 
 LANE_SECONDS = 30.0
 """After this long a lane goes to the back of the queue, so that other jobs and new workers get their share."""
@@ -28,7 +26,7 @@ Equip = Callable[[Job], AbstractContextManager[tuple[Model, Dispatcher]]]
 """Gives the model and the tools for a job, or raises `AbreastError`."""
 
 
-async def _off_loop(work: Callable[[], T]) -> T:
+async def _off_loop[T](work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(in_thread(work))
 
 
@@ -59,8 +57,6 @@ class Worker:
     async def run(self, *, until_idle: bool = False) -> int:
         """Work until cancelled. With `until_idle`, return how many jobs are open once it can serve none of them."""
         await _off_loop(self._open_jobs)  # So that a wrong store is reported before DBOS retries it.
-        from abreast.fanout.placement import Placement
-
         start = partial(Placement, self._database, self._name, self._capacity, self._lane, asyncio.get_running_loop())
         placement = await _off_loop(start)
         self._say(f"Waiting for jobs in {self._database.name}.")

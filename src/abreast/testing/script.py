@@ -76,7 +76,7 @@ class Fail:
     """Use the provider's own words for a prompt that exceeds the context window."""
 
     @classmethod
-    def context_overflow(cls) -> "Fail":
+    def context_overflow(cls) -> Fail:
         return cls(400, overflow=True)
 
 

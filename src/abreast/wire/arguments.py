@@ -65,7 +65,7 @@ def stand_in(raw: Any, problem: str) -> Arguments:
     """
     try:
         text = raw if isinstance(raw, str) else to_json(raw)
-    except (RecursionError, TypeError, ValueError):
+    except RecursionError, TypeError, ValueError:
         text = ""
     if is_stand_in(text):  # a message that is read again
         with suppress(ValueError, KeyError, RecursionError):

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from typing import Any
+lazy from hashlib import blake2b
 
 from abreast.core.calls import Arguments
 from abreast.wire.data import Data, clean
@@ -12,8 +13,6 @@ _ID_KEYS = ("call_id", "callId", "id", "response_item_id")
 
 def digest(length: int, *parts: object) -> str:
     """Letters and digits that depend only on the parts."""
-    from hashlib import blake2b
-
     return b64encode(blake2b(ascii(parts).encode()).digest(), altchars=b"xy")[:length].decode()
 
 

@@ -27,7 +27,7 @@ class Answer:
     block: Data
     holder: Data
     ids: list[str]
-    slot: "Slot | None" = None
+    slot: Slot | None = None
     redundant: bool = False
     """It is an exact copy of another, or a mere note of absence that a real result has overtaken."""
 
@@ -39,7 +39,7 @@ class Slot:
     at: int
     holder: Data
     answer: Answer | None = None
-    namesake: "Slot | None" = None
+    namesake: Slot | None = None
     """The latest call of an earlier turn that had the same id."""
 
 

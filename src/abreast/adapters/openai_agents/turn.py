@@ -36,7 +36,7 @@ class GuardedTurn:
     call has come, an earlier one that has not is paused or rejected.
     """
 
-    def __init__(self, gate: Gate, paused: "OrderedDict[tuple[str, str], Batch]") -> None:
+    def __init__(self, gate: Gate, paused: OrderedDict[tuple[str, str], Batch]) -> None:
         self._gate = gate
         self._paused = paused
         self._tools: dict[str, FunctionTool] = {}
@@ -165,7 +165,7 @@ class GuardedTurn:
         cut = self._gate.fit(self._batch, entry, text) if self._batch and entry and text else None
         return ToolGuardrailFunctionOutput.reject_content(cut) if cut else _ALLOW
 
-    def _task_ended(self, batch: Batch, entry: Entry, task: "asyncio.Task[Any]") -> None:
+    def _task_ended(self, batch: Batch, entry: Entry, task: asyncio.Task[Any]) -> None:
         if entry.fate:
             return
         fate: Fate = "missing"  # An agent used as a tool has paused.

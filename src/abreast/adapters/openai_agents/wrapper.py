@@ -6,7 +6,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar, Unpack, cast
+from typing import Any, Unpack, cast
 
 from abreast.adapters.batch import Batch
 from abreast.adapters.catalog import Declaration
@@ -21,8 +21,6 @@ with framework("openai-agents"):
     from agents import Agent, AgentHooks, FunctionTool, RunContextWrapper
 
 
-AgentT = TypeVar("AgentT", bound=Agent[Any])
-
 _UNORDERED = (agents.ApplyPatchTool, agents.ComputerTool, agents.CustomTool, agents.LocalShellTool, agents.ShellTool)
 
 
@@ -36,11 +34,11 @@ class Abreast:
         self._turns = weakref.WeakKeyDictionary[RunContextWrapper[Any], GuardedTurn]()
         self._paused: OrderedDict[tuple[str, str], Batch] = OrderedDict()
 
-    def wrap(self, agent: AgentT) -> AgentT:
+    def wrap[AgentT: Agent[Any]](self, agent: AgentT) -> AgentT:
         """A copy of the agent, and of the agents that it hands off to, whose function and MCP tools keep order."""
         return self._wrap(agent, {})
 
-    def _wrap(self, agent: AgentT, done: dict[int, Any]) -> AgentT:
+    def _wrap[AgentT: Agent[Any]](self, agent: AgentT, done: dict[int, Any]) -> AgentT:
         if isinstance(agent, _Gated):
             return agent
         if id(agent) not in done:

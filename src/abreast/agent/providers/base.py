@@ -85,7 +85,7 @@ class Provider(ABC):
         return ModelError(f"No API key is set for {self.name}. Set {self.key_variables[0]}.")
 
 
-async def read_on_thread(open_stream: Callable[[], Any]) -> AsyncGenerator[Any, None]:
+async def read_on_thread(open_stream: Callable[[], Any]) -> AsyncGenerator[Any]:
     """Read a blocking stream on a thread of its own: a pool's size would cap the number of concurrent runs."""
     loop = asyncio.get_running_loop()
     arrived: asyncio.Queue[Any] = asyncio.Queue()

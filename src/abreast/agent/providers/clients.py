@@ -7,7 +7,7 @@ from typing import Any
 
 from abreast.agent.providers.base import Provider
 
-_pools: dict[asyncio.AbstractEventLoop, "_Pool"] = {}
+_pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
 
 class _Pool:
@@ -15,7 +15,7 @@ class _Pool:
         self.clients: dict[weakref.ref[Provider], tuple[type[Provider], Any]] = {}
         self.keeper = self._keep()
 
-    async def _keep(self) -> AsyncGenerator[None, None]:
+    async def _keep(self) -> AsyncGenerator[None]:
         """asyncio finishes suspended generators as a loop ends, so nobody need close an agent."""
         loop = asyncio.get_running_loop()
         try:

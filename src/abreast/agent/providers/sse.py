@@ -1,6 +1,7 @@
 """Sends through the OpenAI or Anthropic SDK, which are built alike, past their typed requests and events."""
 
 import asyncio
+import inspect
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from contextlib import aclosing, closing, suppress
@@ -46,9 +47,9 @@ async def post(
         request["content"], options["headers"] = _Blocks(body, size), {"Content-Length": str(size)}
     else:
         request["content"] = b"".join(body)
-    if not asyncio.iscoroutinefunction(client.post):
+    if not inspect.iscoroutinefunction(client.post):
 
-        def read() -> Generator[Any, None, None]:
+        def read() -> Generator[Any]:
             with closing(client.post(path, stream_cls=sdk.Stream[object], **request)) as stream:
                 yield from _whole(stream.response.read(), as_events) if _is_json(stream.response) else stream
 
@@ -79,7 +80,7 @@ class _Blocks:
             yield b"".join(self._body[start : start + self._step])
 
 
-async def _events_in(response: Any, as_events: AsEvents) -> AsyncGenerator[Any, None]:
+async def _events_in(response: Any, as_events: AsEvents) -> AsyncGenerator[Any]:
     """The data of server-sent events. The SDKs' own readers take several times as long over a wide turn."""
     data = b""
     unended: list[bytes] = []

@@ -90,7 +90,7 @@ def arguments_of(value: object) -> Arguments:
     if isinstance(value, str) and value.lstrip().startswith("{"):
         try:
             value = json.loads(value)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return {"input": value}
     if isinstance(value, dict):
         return value

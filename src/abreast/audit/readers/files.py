@@ -19,6 +19,7 @@ from abreast.audit.readers.codex import CodexReader
 from abreast.audit.readers.messages import is_message, messages_in, read_messages
 from abreast.audit.readers.pi import PiReader
 from abreast.core.errors import InputError
+lazy from abreast.audit.readers.store import read_store
 
 MAX_LOG_BYTES = 2_000_000_000
 MAX_VALUE_BYTES = 200_000_000
@@ -67,8 +68,6 @@ def _read(file: str, report: OnProblem) -> Iterator[Log]:
         if not head:
             raise InputError(f"{file} is empty.")
         if head.startswith(_SQLITE):
-            from abreast.audit.readers.store import read_store
-
             yield from read_store(file, head)
             return
         lines = _lines(file, data, json.detect_encoding(head))
@@ -207,7 +206,7 @@ def _read_rows(reader: Reader, rows: Iterable[tuple[int, Row]]) -> Log:
     for place, row in rows:
         try:
             reader.feed(place, row)
-        except (AttributeError, KeyError, TypeError, RecursionError):
+        except AttributeError, KeyError, TypeError, RecursionError:
             malformed += 1
     log = reader.finish()
     log.set_aside += Counter({"malformed rows": malformed})

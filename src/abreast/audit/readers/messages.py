@@ -38,7 +38,7 @@ def read_messages(file: str, messages: list[Any]) -> Log:
             said[turn.role].append(turn.text)
             continue
         prompt = "\n".join(said["user"]) if said["user"] else None
-        calls = list(map(_call, turn.calls, turn.results))
+        calls = list(map(_call, turn.calls, turn.results, strict=True))
         log.turns.append(LoggedTurn(turn.start + 1, prompt, "\n".join(said["system"]), turn.text, calls=calls))
         said = {"user": [], "system": []}
     return log

@@ -5,11 +5,9 @@ import contextvars
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from abreast.core.errors import ToolError
-
-T = TypeVar("T")
 
 THREAD_NAME = "abreast-mcp"
 
@@ -23,14 +21,14 @@ class Background:
         self._thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
         self._thread.start()
 
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def submit[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         with self._lock:
             if self._open:
                 return asyncio.run_coroutine_threadsafe(work, self._loop)
         work.close()
         raise ToolError("Not run: the MCP servers have been closed.")
 
-    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+    async def run[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Await the work from any other loop. Cancelling the caller cancels the work."""
         return await asyncio.wrap_future(self.submit(work))
 

@@ -242,7 +242,7 @@ class _Fields:
         try:
             with path.open(encoding="utf-8-sig") as file:
                 table = {key: value for key, value in dotenv_values(stream=file).items() if value is not None}
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise InputError(f'its "envFile", {path}, is missing or is not UTF-8 text.') from None
         self.private.update(table.values())
         return table

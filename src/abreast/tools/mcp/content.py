@@ -85,5 +85,5 @@ def _reconcile(texts: list[str], structured: Any) -> tuple[str, Any]:
 def _parsed(text: str) -> Any:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text

@@ -24,7 +24,7 @@ _GRACE_SECONDS = 2
 
 
 @asynccontextmanager
-async def running(command: StdioServerParameters, log: Callable[[bytes], None]) -> AsyncIterator["Process"]:
+async def running(command: StdioServerParameters, log: Callable[[bytes], None]) -> AsyncIterator[Process]:
     """Runs a server, and ends it with all that it started. `log` gets what it writes to stderr."""
     with anyio.CancelScope(shield=True):
         transport, process = await asyncio.get_running_loop().subprocess_exec(

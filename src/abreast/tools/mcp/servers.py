@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import Any, Self, get_args
 
 from abreast.core.errors import DeclarationError, InputError, needs_extra
 from abreast.core.tools import Tool
@@ -15,9 +15,7 @@ from abreast.tools.mcp.background import Background
 from abreast.tools.mcp.config import Server, Source, parse_server, read_entries
 from abreast.tools.mcp.lineage import refuse_ancestor
 from abreast.tools.mcp.policy import Allow
-
-if TYPE_CHECKING:
-    from abreast.tools.mcp.upstream import Upstream
+lazy from abreast.tools.mcp.upstream import Upstream
 
 MAX_PROBLEMS = 1000
 _SLOW_SECONDS = 10

@@ -123,7 +123,7 @@ def _mended(error: ValidationError) -> SessionMessage | Exception:
     try:
         line = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
         return SessionMessage(jsonrpc_message_adapter.validate_json(line, by_name=False))
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         return error
 
 

@@ -20,9 +20,9 @@ def real_path(path: str) -> str | None:
     for _ in range(2):
         try:
             return os.path.realpath(path, strict=True)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             path = os.path.realpath(path)
-        except (OSError, ValueError, RecursionError):
+        except OSError, ValueError, RecursionError:
             return None
     return path
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
+lazy import tomllib
 
 from abreast.core.errors import InputError, did_you_mean
 
@@ -80,7 +81,7 @@ class Rules:
         self._longest = max((name.count(" ") + 1 for name in self._custom), default=0)
 
     @classmethod
-    def from_config(cls, table: Mapping[str, Any]) -> "Rules":
+    def from_config(cls, table: Mapping[str, Any]) -> Rules:
         """Add the `[shell]` table of abreast.toml: lists of `reads` and `barriers`, and a table of `programs`."""
         _check("[shell]", table, {"reads": list, "barriers": list, "programs": dict})
         custom = {}
@@ -109,8 +110,6 @@ def built_in(name: str) -> Rule:
 @cache
 def entries() -> dict[str, dict[str, Any]]:
     """The built-in table by name. One heading may list several names, with commas between them."""
-    import tomllib
-
     folder = os.path.join(os.path.dirname(__file__), "table")
     table: dict[str, dict[str, Any]] = {}
     for file_name in sorted(os.listdir(folder)):

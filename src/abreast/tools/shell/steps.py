@@ -38,7 +38,7 @@ class Word(NamedTuple):
     pattern: str = ""
     """For a glob, a pattern for Python's `glob` that matches at least what the shell's does. For what `find` found,
     one for the last part of its path, or nothing if it is sure to be a plain file."""
-    among: tuple["Word", ...] = ()
+    among: tuple[Word, ...] = ()
     """For an unknown word, the paths that it was split from. It is one of them if none has a blank or the like."""
 
     @property
@@ -49,7 +49,7 @@ class Word(NamedTuple):
     def may_be_flag(self) -> bool:
         return self.text[:1] == "-" or (not self.text and self.kind != "literal")
 
-    def with_gap(self, marker: str) -> "Word":
+    def with_gap(self, marker: str) -> Word:
         """The word after something unknown has replaced a marker in it."""
         return Word(self.text.partition(marker)[0], "unknown") if marker in self.text else self
 

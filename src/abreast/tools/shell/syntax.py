@@ -4,18 +4,15 @@ The grammar is built for highlighting. It skips characters that bash keeps, join
 redirect on a whole list. So only its tokens are trusted, once the gaps between them are checked.
 """
 
-from __future__ import annotations
-
 import re
 import threading
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING
+
+lazy import tree_sitter_bash
+lazy from tree_sitter import Language, Node, Parser
 
 from abreast.tools.shell.steps import BSD, Unclear
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
 
 MAX_COMMAND_BYTES = 200_000
 MAX_OPERATORS = 1_000
@@ -249,9 +246,6 @@ def _without_documents(data: bytes) -> bytes:
 
 def _parse(data: bytes) -> Node:
     if not hasattr(_local, "parser"):
-        import tree_sitter_bash
-        from tree_sitter import Language, Parser
-
         _local.parser = Parser(Language(tree_sitter_bash.language()))
     reads = 0
 

@@ -1,10 +1,9 @@
 """Follows a command line as bash would run it, and lists its steps."""
 
-from __future__ import annotations
-
 import os
 import re
-from typing import TYPE_CHECKING
+
+lazy from tree_sitter import Node
 
 from abreast.tools.shell.programs import judge
 from abreast.tools.shell.rules import Rules
@@ -12,9 +11,6 @@ from abreast.tools.shell.steps import MAX_PATH, Listing, Places, Step, Unclear, 
 from abreast.tools.shell.syntax import MAX_DEPTH, Source, Unit, not_understood
 from abreast.tools.shell.variables import is_cosmetic, is_private
 from abreast.tools.shell.words import Expander
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
 
 MAX_STEPS = 1_000
 MAX_WORDS = 10_000

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from abreast.core.tools import Tool
-
-if TYPE_CHECKING:
-    from abreast.tools.shell import Allow, Rules
-    from abreast.tools.workspace.jobs import Jobs
+lazy from abreast.tools.shell import Allow, Policy, Rules
+lazy from abreast.tools.workspace.jobs import Jobs
+lazy from abreast.tools.workspace.root import Root
+lazy from abreast.tools.workspace.toolset import command_tools, file_tools
 
 
 class Workspace(list[Tool]):
     """A list of tools, and the owner of the jobs that they start."""
 
-    def __init__(self, tools: Iterable[Tool], jobs: "Jobs") -> None:
+    def __init__(self, tools: Iterable[Tool], jobs: Jobs) -> None:
         super().__init__(tools)
         self._jobs = jobs
 
@@ -32,9 +32,9 @@ class Workspace(list[Tool]):
 def workspace(
     root: str | os.PathLike[str] = ".",
     *,
-    allow: "Allow" = "reads",
+    allow: Allow = "reads",
     allow_commands: Iterable[str] = (),
-    shell_rules: "Rules | None" = None,
+    shell_rules: Rules | None = None,
     protect: Iterable[str | os.PathLike[str]] = (),
     images: bool = False,
     on_problem: Callable[[str], object] | None = None,
@@ -49,12 +49,6 @@ def workspace(
         images: Whether `read_file` shows images. A model that takes only text refuses a history that holds one.
         on_problem: Told of each job that is stopped at the close. By default, a warning is logged.
     """
-    # Here, so that importing this function does not load the tools and the shell analysis.
-    from abreast.tools.shell import Policy
-    from abreast.tools.workspace.jobs import Jobs
-    from abreast.tools.workspace.root import Root
-    from abreast.tools.workspace.toolset import command_tools, file_tools
-
     folder = Root(root)
     policy = Policy(folder.path, allow, allow_commands, protect)
     jobs = Jobs(on_problem)

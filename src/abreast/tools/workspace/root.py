@@ -29,7 +29,7 @@ class Root:
             real = os.path.realpath(self.absolute(path))
             # At a loop of links, realpath gives up and leaves the rest of the path unresolved.
             settled = os.path.realpath(real) == real
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             settled = False
         if not settled:
             raise ToolError(f"{path!r} is not a valid path.")

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+lazy import resource
 
 GRACE_SECONDS = 0.3
 """Between SIGTERM and SIGKILL: enough for git to remove its lock, and less than a stopped turn waits for a tool."""
@@ -40,7 +41,7 @@ def members(session: int, mark: int = 0) -> list[int]:
         return []
     try:
         os.killpg(session, 0)
-    except (ProcessLookupError, PermissionError):
+    except ProcessLookupError, PermissionError:
         return []
     return [-session]
 
@@ -58,8 +59,6 @@ def _belongs(process: int, session: int, mark: int) -> bool:
 
 def _mark_of(process: int) -> int:
     assert sys.platform == "linux"
-    import resource
-
     return resource.prlimit(process, _RLIMIT_LOCKS)[0]
 
 

@@ -26,7 +26,7 @@ class Encoding:
     """Named by the call or by a byte order mark, rather than assumed."""
 
     @staticmethod
-    def of(data: bytes, named: str = "") -> "Encoding":
+    def of(data: bytes, named: str = "") -> Encoding:
         for codec in _MARKED_CODECS:
             if data.startswith(mark := "\ufeff".encode(codec)):
                 return Encoding(codec, mark, stated=True)
@@ -34,7 +34,7 @@ class Encoding:
             return Encoding()
         try:
             "a".encode(named)
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise ToolError(f"{named!r} is not a text encoding. Use a name such as cp1252 or shift_jis.") from None
         return Encoding(codecs.lookup(named).name, stated=True)
 

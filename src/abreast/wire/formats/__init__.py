@@ -18,6 +18,6 @@ FORMATS: tuple[FormatName, ...] = tuple(format.name for format in _ALL)
 def format_named(name: str) -> Format:
     try:
         return _BY_NAME[name]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         hint = did_you_mean(str(name), FORMATS)
         raise InputError(f"There is no format {name!r}. Use one of {', '.join(FORMATS)}.{hint}") from None

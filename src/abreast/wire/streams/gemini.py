@@ -89,7 +89,7 @@ class _PartialCall:
         for piece in call.get("partialArgs", ()):
             try:
                 self._place(piece)
-            except (IndexError, KeyError, TypeError, ValueError):
+            except IndexError, KeyError, TypeError, ValueError:
                 self._misfit = str(piece.get("jsonPath"))
 
     def end(self) -> None:
