@@ -190,7 +190,7 @@ class Store:
         if not self.path.exists():
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.path.touch(0o600)
-        db = sqlite3.connect(self.path, self._patience, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self.path, timeout=self._patience, isolation_level=None, check_same_thread=False)
         try:
             self._prepare(db)
         except BaseException:

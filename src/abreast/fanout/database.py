@@ -150,7 +150,7 @@ class _SQLite(Database):
         self.close()
 
     def _connect(self) -> Any:
-        connection = sqlite3.connect(self._path, _PATIENCE, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self._path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
         connection.execute(f"PRAGMA synchronous = {self._synchronous}")
         return connection
 
