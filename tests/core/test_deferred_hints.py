@@ -1,6 +1,6 @@
 """`@tool` on functions whose annotations Python evaluates only when asked, with no quotes and no future import."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_type_hints
 lazy from fractions import Fraction
 
 import pytest
@@ -62,3 +62,12 @@ def test_hints_may_be_aliases_type_parameters_and_lazy_imports():
 
     assert text_of(cut, size="small", pieces="3", share="1/2") == "small 3/2"
     assert text_of(cut, size="huge", pieces=3, share="1/2") == "error"
+
+
+def test_a_framework_sees_annotations_that_were_set_by_hand():
+    def made(n): ...
+
+    made.__annotations__ = {"n": int}
+    assert get_type_hints(tool(made)) == tool(made).__annotations__ == {"n": int}
+    with pytest.raises(AttributeError, match="'FunctionTool' object has no attribute 'other'"):
+        _ = tool(made).other

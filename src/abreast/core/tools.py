@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from functools import WRAPPER_ASSIGNMENTS, partial, update_wrapper
 from types import MethodType
-from typing import Any, Protocol, TypedDict, Unpack, overload, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload, runtime_checkable
 
 from abreast.core.calls import Arguments, Ask, Call, Output
 from abreast.core.declarations import EffectsOf, Resources, checked, declare
@@ -131,6 +131,12 @@ class FunctionTool[**P, R](Tool):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self.function(*args, **kwargs)
         return result
+
+    if not TYPE_CHECKING:  # A checker would let any attribute pass.
+
+        def __getattr__(self, name: str) -> Any:
+            """`update_wrapper` copies only `__annotate__`, which annotations that were set by hand do not have."""
+            return self.function.__annotations__ if name == "__annotations__" else self.__getattribute__(name)
 
     def __get__(self, instance: object, owner: type | None = None) -> FunctionTool[..., R]:
         if self._binds_to_class:
