@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,7 @@ from abreast.agent.entries import FORMAT_VERSION, Entry, read_summary, replay, w
 from abreast.agent.masks import Masks
 from abreast.agent.run import Run, Summary
 from abreast.core.errors import AbreastError, InputError
+from abreast.dispatch.paths import is_there
 
 APPLICATION_ID = int.from_bytes(b"abrs")
 
@@ -85,8 +86,9 @@ class Store:
 
     def runs(self, limit: int | None = None) -> list[Summary]:
         """The newest first."""
-        if not self.path.exists():
-            return []
+        with suppress(OSError):  # Opening it says what is wrong.
+            if not is_there(self.path):
+                return []
         with self._using() as db:
             query = "SELECT id, owner, summary FROM runs ORDER BY number DESC LIMIT ?"
             rows = db.execute(query, (-1 if limit is None else limit,)).fetchall()
@@ -177,7 +179,7 @@ class Store:
         with self._mutex:
             try:
                 if self._connection is None:
-                    if expecting is not None and not self.path.exists():
+                    if expecting is not None and not is_there(self.path):
                         raise InputError(f"There is no run {expecting!r}: {self.path} does not exist. Check the path.")
                     self._connection = self._open()
                 yield self._connection
@@ -187,7 +189,7 @@ class Store:
                 raise StoreError(f"The store {self.path} {_trouble(error)}") from error
 
     def _open(self) -> sqlite3.Connection:
-        if not self.path.exists():
+        if not is_there(self.path):
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             self.path.touch(0o600)
         db = sqlite3.connect(self.path, timeout=self._patience, isolation_level=None, check_same_thread=False)

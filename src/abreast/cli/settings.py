@@ -11,6 +11,7 @@ from abreast.cli import output
 from abreast.cli.options import ALLOW_LEVELS, DEST_PREFIX, LIMITS, SETTINGS
 from abreast.cli.settings_file import FILE_NAME, SettingsFile, config_folder, read_settings, trust_state
 from abreast.core.errors import InputError
+from abreast.dispatch.paths import is_there
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Settings:
 def load_settings(args: argparse.Namespace) -> Settings:
     """The settings for a command whose parser went through `add_settings`."""
     own = config_folder() / FILE_NAME
-    user = read_settings(own).values if own.exists() else {}
+    user = read_settings(own).values if is_there(own) else {}
     config: Path | None = args.config.absolute() if args.config else None
     named = read_settings(config).values if config else {}
     given = given_options(args)

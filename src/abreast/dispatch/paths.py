@@ -36,6 +36,15 @@ def widened(claim: Claim) -> Claim:
     return Claim(reads, writes)
 
 
+def is_there(path: os.PathLike[str]) -> bool:
+    """Raises if that cannot be told, as in a folder that may not be entered. `Path.exists` would say no."""
+    try:
+        os.stat(path)
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
+
+
 def _claim_path(path: str, keys: list[str], reads: list[str]) -> None:
     """Walk the path as the kernel would. What it ends at goes to `keys`, and what it only passes to `reads`."""
     try:
