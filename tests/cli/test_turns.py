@@ -148,6 +148,12 @@ def test_a_tool_imports_the_neighbours_that_it_names_and_they_are_protected(proj
     assert answer["results"][-2]["text"] == "vat"
 
 
+def test_a_lazily_imported_tool_is_offered(project):
+    project.write("orders.py", ORDER_TOOLS)
+    tools = project.write("tools.py", "lazy from orders import get_order\n")
+    assert statuses(project.json("exec", project.turn(Use("get_order", {"id": 1})), "--tools", tools)) == ["ok"]
+
+
 @pytest.mark.parametrize("name", ["pydantic.py", "my.tools.py"])
 def test_a_tools_file_may_have_any_name(project, name):
     turn = project.turn(Use("get_order", {"id": 1}))

@@ -107,6 +107,8 @@ def _run_file(path: Path) -> ModuleType:
     sys.path.append(str(path.parent))
     try:
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        for variable in list(vars(module)):
+            getattr(module, variable)  # Resolves a lazy import, which may be a tool.
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = f"{path}, line {lines[-1]}" if lines else path
