@@ -8,11 +8,15 @@ import re
 import threading
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 lazy import tree_sitter_bash
-lazy from tree_sitter import Language, Node, Parser
+lazy from tree_sitter import Language, Parser
 
 from abreast.tools.shell.steps import BSD, Unclear
+
+if TYPE_CHECKING:  # `dataclass` would resolve a lazy import, and so load the parser.
+    from tree_sitter import Node
 
 MAX_COMMAND_BYTES = 200_000
 MAX_OPERATORS = 1_000
