@@ -10,6 +10,8 @@ import weakref
 from contextlib import closing
 from pathlib import Path
 
+from abreast.dispatch.paths import is_there
+
 
 class Owner:
     def __init__(self, store: Path) -> None:
@@ -37,7 +39,7 @@ def is_alive(store: Path, name: str) -> bool:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0)) as probe:
             probe.execute("PRAGMA schema_version")
     except sqlite3.OperationalError:
-        return path.exists()
+        return is_there(path)
     return False
 
 

@@ -17,6 +17,7 @@ lazy from abreast.cli.audit_page import Page, check_target
 lazy from abreast.cli.audit_survey import Survey, print_json
 lazy from abreast.cli.audit_text import summary
 lazy from abreast.cli.toolbox import open_dispatcher
+lazy from abreast.dispatch.paths import is_there
 lazy from abreast.tools.shell import Rules
 
 _TRY = "Try: abreast audit ~/.claude/projects, ~/.codex/sessions or ~/.pi/agent/sessions"
@@ -72,7 +73,7 @@ def write_run_page(run: Run, target: Path) -> None:
 
 
 def _own_store(settings: Settings) -> str:
-    if not (path := Store(settings.store).path).exists():
+    if not is_there(path := Store(settings.store).path):
         raise InputError(f"No LOG is given, and there are no runs in {path}. {_TRY}")
     return str(path)
 

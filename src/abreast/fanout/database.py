@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 from abreast.agent.store import Store, StoreError
 from abreast.core.errors import InputError, needs_extra
+from abreast.dispatch.paths import is_there
 
 FORMAT_VERSION = 1
 
@@ -130,7 +131,7 @@ class _SQLite(Database):
         super().__init__()
         with Store(location) as store:
             self._path, self.name = store.path, str(store.path)
-            if not store.path.exists():
+            if not is_there(store.path):
                 if not create:
                     raise InputError(f"There are no jobs in {store.path}, which does not exist. Check the store.")
                 try:
