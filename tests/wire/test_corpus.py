@@ -1,7 +1,7 @@
 """Real responses of twelve providers and of a local llama.cpp."""
 
 import json
-from base64 import urlsafe_b64decode
+from base64 import b64decode
 
 import anthropic
 import httpx2
@@ -142,7 +142,12 @@ def signatures(value, path=""):
     found = []
     for key, item in value.items() if isinstance(value, dict) else ():
         if item and key in ("thoughtSignature", "thought_signature"):
-            found.append((urlsafe_b64decode(item + "=="), str(value.get("functionCall", {}).get("name"))))
+            found.append(
+                (
+                    b64decode(item.replace("-", "+").replace("_", "/") + "=="),
+                    str(value.get("functionCall", {}).get("name")),
+                )
+            )
         elif item and (key in ("signature", "encrypted_content") or (key, path) == ("data", "reasoning_details")):
             found.append((item, value.get("thinking") or value.get("text")))
         else:
