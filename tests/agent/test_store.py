@@ -61,7 +61,8 @@ async def test_a_run_reads_back_as_it_was(format, path):
         ("keys/bad",),
         run.failures[0][1].text,
     )
-    assert 0 < stored.turns[0].model_seconds == pytest.approx(run.turns[0].model_seconds, abs=1e-4)
+    assert 0 < stored.turns[0].model_seconds <= result.started + 1e-3
+    assert stored.turns[0].model_seconds == pytest.approx(run.turns[0].model_seconds, abs=1e-4)
     assert result.started == pytest.approx(run.failures[0][1].started, abs=1e-4)
     assert stored.seconds_saved == pytest.approx(run.seconds_saved, abs=1e-4)
 

@@ -46,13 +46,14 @@ class _Recorder:
         self._is_resumed = resumed is not None
         self._early: dict[int, tuple[Call, Result]] = {}
         self._at = time.time()
-        self._began = time.monotonic()
 
     async def play(self, source: Any, known: dict[int, Result] | None = None) -> Reply:
         sitting, run = self._sitting, self._sitting.run
         turn = self._turn = sitting.turn = sitting.agent.dispatcher.start(
             source, conversation=run.id, format=run.format, budget=sitting.budget(), on_event=self._hear, known=known
         )
+        # After the turn's own clock starts, so that no side effect seems to begin before the reply ends.
+        self._began = time.monotonic()
         try:
             await turn
         except ModelError:
