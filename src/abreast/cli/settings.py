@@ -11,7 +11,7 @@ from abreast.cli import output
 from abreast.cli.options import ALLOW_LEVELS, DEST_PREFIX, LIMITS, SETTINGS
 from abreast.cli.settings_file import FILE_NAME, SettingsFile, config_folder, read_settings, trust_state
 from abreast.core.errors import InputError
-from abreast.dispatch.paths import is_there
+lazy from abreast.dispatch.paths import is_there
 
 
 @dataclass(frozen=True)
