@@ -6,18 +6,14 @@ lazy from fractions import Fraction
 import pytest
 from pydantic import BaseModel
 
-from abreast import Call, Dispatcher, tool
+from abreast import tool
 from abreast.core.errors import DeclarationError
+from tests.core.support import outcome
 
 if TYPE_CHECKING:
     from decimal import Decimal
 
 type Size = Literal["small", "large"]
-
-
-def text_of(made, **arguments):
-    (result,) = Dispatcher(made).run_sync([Call("1", made.name, arguments)]).results
-    return result.text if result.status == "ok" else result.status
 
 
 class Shop:
@@ -33,7 +29,7 @@ class Receipt: ...
 
 
 def test_a_method_may_name_its_class_and_later_ones():
-    assert text_of(Shop().count, line={"count": "3"}) == "3"
+    assert outcome(Shop().count, line={"count": "3"}) == "3"
 
 
 def test_the_return_type_and_an_effects_function_may_name_what_only_a_checker_imports():
@@ -44,7 +40,7 @@ def test_the_return_type_and_an_effects_function_may_name_what_only_a_checker_im
     def balance(n: int) -> Decimal:
         return n
 
-    assert text_of(balance, n=1) == "1"
+    assert outcome(balance, n=1) == "1"
     assert balance.effects({"n": 1}).reads == ("accounts/1",)
 
 
@@ -60,8 +56,8 @@ def test_hints_may_be_aliases_type_parameters_and_lazy_imports():
     def cut[T: int](size: Size, pieces: T, share: Fraction):
         return f"{size} {pieces * share}"
 
-    assert text_of(cut, size="small", pieces="3", share="1/2") == "small 3/2"
-    assert text_of(cut, size="huge", pieces=3, share="1/2") == "error"
+    assert outcome(cut, size="small", pieces="3", share="1/2") == "small 3/2"
+    assert outcome(cut, size="huge", pieces=3, share="1/2") == "error"
 
 
 def test_a_framework_sees_annotations_that_were_set_by_hand():

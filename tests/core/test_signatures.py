@@ -10,13 +10,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
 from abreast import Call, Dispatcher, tool
-
-
-def outcome(made, **arguments):
-    dispatcher = Dispatcher(made)
-    (name,) = dispatcher.tools
-    (result,) = dispatcher.run_sync([Call("1", name, arguments)]).results
-    return result.text if result.status == "ok" else result.status
+from tests.core.support import outcome
 
 
 def test_hints_may_name_local_types_and_strict_models():

@@ -37,7 +37,7 @@ def result_of(function, arguments=None, **options):
 
 def test_schema_and_values_come_from_hints_and_docstring():
     @tool
-    def order(lines: list[Line], colour: Colour, schema: datetime.date | None = None) -> NotImported:  # noqa: F821
+    def order(lines: list[Line], colour: Colour, schema: "datetime.date | None" = None) -> "NotImported":  # noqa: F821, UP037
         """Place an order.
 
         Args:
